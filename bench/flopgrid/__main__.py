@@ -1,0 +1,5 @@
+import sys
+
+from flopgrid.cli.main import main
+
+sys.exit(main())

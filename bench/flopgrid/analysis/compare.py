@@ -1,0 +1,140 @@
+"""Verdicts between the contenders of one run, or between two runs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import combinations
+from typing import Any
+
+import pandas as pd
+
+from flopgrid.analysis import verdict
+from flopgrid.errors import UsageError
+from flopgrid.spec.names import Vocabulary
+from flopgrid.store.records import FAULTS, Cell, Environment, unpack_rounds
+
+COLUMNS = (
+    "a", "b", "precision", "m", "n", "k", "speedup", "low", "high", "verdict", "workload", "size", "device", "hardware",
+    "rounds", "method",
+)  # fmt: skip
+Pair = tuple[Cell, Cell]
+
+
+def _summary(cell: Cell) -> tuple[float, float, float]:
+    assert cell.median_s and cell.low_s and cell.high_s
+    return cell.median_s, cell.low_s, cell.high_s
+
+
+def speedup(a: Cell, b: Cell, drift: float | None = None) -> verdict.Speedup:
+    """b's speed over a's. Only cells that took turns are paired; any others must be further apart than drift."""
+    drift = verdict.drift_allowance(a.device) if drift is None else drift
+    if a.race and a.race == b.race and a.contender != b.contender:
+        times = [verdict.round_times(unpack_rounds(cell.rounds)) for cell in (a, b)]
+        if all(times):
+            return verdict.paired(times[0], times[1], drift)
+    return verdict.unpaired(_summary(a), _summary(b), drift)
+
+
+def _method(a: Cell, b: Cell, found: verdict.Speedup) -> str:
+    if found.rounds:
+        return "paired rounds"
+    if a.race == b.race and a.contender != b.contender:
+        return "few rounds, drift allowed"
+    return (
+        "alternate passes, drift allowed" if a.schedule == b.schedule == "passes" else "no shared turns, drift allowed"
+    )
+
+
+def verdicts(pairs: list[Pair], margin: float, drift: float | None = None) -> pd.DataFrame:
+    rows = []
+    for a, b in pairs:
+        if a.status == b.status == "ok":
+            found, case = speedup(a, b, drift), a.case
+            rows.append((
+                a.contender, b.contender, case.precision, case.m, case.n, case.k, found.value, found.low, found.high,
+                found.verdict(margin), case.workload, case.size, b.device, b.hardware, found.rounds, _method(a, b, found),
+            ))  # fmt: skip
+    return pd.DataFrame(rows, columns=list(COLUMNS))
+
+
+def pairs_within(table: pd.DataFrame, baseline: str | None = None) -> list[Pair]:
+    """Every two contenders that have the same case on the same device; or the baseline with each other one."""
+    names = list(dict.fromkeys(table["contender"]))
+    if baseline is not None and baseline not in names:
+        baseline = Vocabulary("contender", tuple(names))(baseline)
+    groups: dict[Any, list[Cell]] = defaultdict(list)
+    for *key, cell in zip(
+        table["run_index"], table["column"], table["host"], table["case_id"], table["cell"], strict=True
+    ):
+        groups[tuple(key)].append(cell)
+    pairs: list[Pair] = []
+    for cells in groups.values():
+        cells.sort(key=lambda cell: (cell.contender != baseline, names.index(cell.contender)))
+        pairs += [(a, b) for a, b in combinations(cells, 2) if baseline in (None, a.contender)]
+    return pairs
+
+
+def pairs_between(before: pd.DataFrame, after: pd.DataFrame) -> list[Pair]:
+    """Each cell with its like in the other run: the same case and device, and the same contender, or else the only
+    one of its framework (torch==2.12.0 then, torch now)."""
+    groups: dict[Any, tuple[list[Cell], list[Cell]]] = defaultdict(lambda: ([], []))
+    several = max(
+        before["column"].nunique() - before["device"].nunique(), after["column"].nunique() - after["device"].nunique()
+    )
+    for side, table in enumerate((before, after)):
+        for cell, column in zip(table["cell"], table["column"], strict=True):
+            groups[column if several else cell.device, cell.case, cell.framework][side].append(cell)
+    pairs: list[Pair] = []
+    for old, new in groups.values():
+        pairs += [(a, b) for a in old for b in new if a.contender == b.contender or len(old) == len(new) == 1]
+    return pairs
+
+
+def require_some(found: pd.DataFrame, between: bool) -> None:
+    if found.empty:
+        raise UsageError(
+            "there is nothing to compare: the two runs share no measured case for any framework and device"
+            if between
+            else "there is nothing to compare: no case was measured for two contenders. Run with two, or name two runs"
+        )
+
+
+def regressions(pairs: list[Pair], limit: float, margin: float, drift: float | None) -> list[str]:
+    """Where b is proven slower than a and its time is longer by more than `limit`, or b broke where a works."""
+    found = []
+    for a, b in pairs:
+        if a.status == "ok" and b.status in FAULTS:
+            found.append(f"{b.contender} has {b.status} at {b.case.title}: {b.reason}")
+        elif a.status == "ok" and b.status == "too_slow" and "timeout" in b.reason:
+            found.append(f"{b.contender} is too_slow at {b.case.title}: {b.reason}")
+        elif a.status == b.status == "ok":
+            ratio = speedup(a, b, drift)
+            if ratio.verdict(min(margin, limit)) == "slower" and 1 / ratio.value > 1 + limit:
+                found.append(
+                    f"{b.contender} takes {1 / ratio.value - 1:.1%} longer than {a.contender} at {b.case.title}"
+                )
+    return found
+
+
+def _facts(environment: Environment) -> dict[str, str]:
+    names = ("runtime", "system", "python", "library", "threads", "mode", "tuning", "image_id", "code")
+    facts = {name.replace("code", "worker code"): str(getattr(environment, name)) for name in names}
+    facts.update(hardware=environment.device.hardware, driver=environment.device.driver)
+    facts.update(environment.packages)
+    return facts | {f"${name}": value for name, value in (environment.inherited | environment.variables).items()}
+
+
+def differences(before: pd.DataFrame, after: pd.DataFrame, pairs: list[Pair]) -> Iterator[str]:
+    """What differs between the environments of the cells that were compared."""
+    old, new = ({env.id: env for env in table["env"]} for table in (before, after))
+    compared = {(b.contender, a.environment, b.environment): 0 for a, b in pairs if a.status == b.status == "ok"}
+    seen = set()
+    for name, first, second in compared:
+        if first in old and second in new:
+            was, now = _facts(old[first]), _facts(new[second])
+            for key in {**was, **now}:
+                line = f"{name}: {key} {was.get(key) or 'none'} -> {now.get(key) or 'none'}"
+                if was.get(key) != now.get(key) and line not in seen:
+                    seen.add(line)
+                    yield line

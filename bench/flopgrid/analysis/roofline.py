@@ -1,0 +1,60 @@
+"""Each cell against its hardware's limits: share of peak, arithmetic intensity, and what bounds it."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from flopgrid.hardware import peaks
+from flopgrid.hardware.catalogue import catalogue
+from flopgrid.spec.model import PRODUCT_KINDS
+from flopgrid.store.records import Environment
+
+OVERHEAD_SHARE = 0.25  # of a call's time that an empty call takes, from which the cell says little about arithmetic
+
+
+def _published_bandwidth(environment: Environment) -> float:
+    entry = catalogue().find(environment.device.name)
+    return entry.bandwidth_gbs * environment.device.chip_share if entry and entry.bandwidth_gbs else np.nan
+
+
+def with_limits(table: pd.DataFrame) -> pd.DataFrame:
+    places = table.drop_duplicates(["place_id", "precision"])
+    # Workers measure the clock as they start, side by side: the highest reading of a run is the undisturbed one.
+    clocks = pd.Series([env.clock_ghz for env in places["env"]], places.index, float)
+    clocks = clocks.groupby([places["run_index"], places["column"]]).transform("max").fillna(0)
+    found = [
+        peaks.peak(env.device, precision, env.threads, ghz)
+        for env, precision, ghz in zip(places["env"], places["precision"], clocks, strict=True)
+    ]
+    limits = places[["place_id", "precision"]].assign(
+        peak_gflops=np.array([peak.gflops if peak else np.nan for peak in found], float),
+        peak_basis=[peak.basis if peak else "" for peak in found],
+        roof_gbps=np.array([_published_bandwidth(env) for env in places["env"]], float),
+    )
+    table = table.merge(limits, on=["place_id", "precision"], how="left")
+
+    measured = table["gbps"].where(table["kind"] == "memory").astype(float).groupby(table["column"]).transform("max")
+    peak = table["peak_gflops"] * table["devices"].where(table["device"] != "cpu", 1)  # logical CPUs share one
+    intensity = (table["flops"] / table["bytes"]).where(table["kind"].isin(PRODUCT_KINDS) & (table["flops"] > 0))
+    roof = measured.fillna(table["roof_gbps"])
+    # Without a roof, only a product that no machine's memory could hold back is called compute-bound.
+    ridge = (table["peak_gflops"] / roof).astype(float)
+    bound = np.select(
+        [
+            table["status"] != "ok",
+            table["empty_call_s"] >= OVERHEAD_SHARE * table["median_s"],
+            (table["kind"] == "memory") | (intensity < ridge),
+            (intensity >= ridge) | (intensity >= np.where(table["device"] == "cpu", 100, 1500)),
+        ],
+        ["", "overhead", "memory", "compute"],
+        "",
+    )
+    return table.assign(
+        peak_gflops=peak,
+        share_of_peak=table["gflops"] / peak,
+        intensity=intensity,
+        roof_gbps=roof,
+        roof_measured=measured.notna(),
+        bound=bound,
+    )

@@ -1,0 +1,73 @@
+"""Who is faster: intervals that hold however early or late the measuring stops."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+ALPHA = 0.05
+MIN_PAIRS = 8  # with fewer, even a clean sweep could be luck
+# How far apart two measurements of the same thing may be when they did not take turns. On a shared VM, repeats of
+# one CPU product have differed by 48%. An accelerator is not shared; its figure is an assumption.
+DRIFT_CPU, DRIFT_ACCELERATOR = 0.5, 0.1
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """b's speed over a's."""
+
+    value: float
+    low: float
+    high: float
+    rounds: int = 0  # that were paired
+
+    def verdict(self, margin: float) -> str:
+        if self.low > 1 + margin:
+            return "faster"
+        if self.high < 1 / (1 + margin):
+            return "slower"
+        return "tie" if self.low >= 1 / (1 + margin) and self.high <= 1 + margin else "unclear"
+
+
+@cache
+def _outliers(n: int) -> int:
+    """How many of n values may lie beyond each end of the median's interval.
+
+    If s of n values lie below the true median, 2ⁿ / ((n+1)·C(n,s)) is the wealth of a fair bet on their signs. By
+    Ville's inequality it ever reaches 1/α with probability at most α, so looking after every round costs nothing.
+    """
+    wealth_needed, outliers = round(1 / ALPHA) * (n + 1), 0
+    while outliers + 1 < n / 2 and 2**n >= wealth_needed * math.comb(n, outliers + 1):
+        outliers += 1
+    return outliers
+
+
+def median_interval(values: Sequence[float]) -> tuple[float, float, float]:
+    """The median, and its 95% interval. For fewer than MIN_PAIRS values, their range."""
+    ordered, outliers = sorted(values), _outliers(len(values))
+    return statistics.median(ordered), ordered[outliers], ordered[-1 - outliers]
+
+
+def round_times(rounds: Sequence[Sequence[float]]) -> list[float]:
+    """The round is the unit: samples taken in a row are not independent."""
+    return [statistics.median(samples) for samples in rounds]
+
+
+def unpaired(a: tuple[float, float, float], b: tuple[float, float, float], drift: float) -> Speedup:
+    """From two times with their intervals, widened by what the machine may have drifted between them."""
+    return Speedup(a[0] / b[0], a[1] / b[2] / (1 + drift), a[2] / b[1] * (1 + drift))
+
+
+def paired(a: Sequence[float], b: Sequence[float], drift: float = DRIFT_CPU) -> Speedup:
+    """From the times of rounds that both took part in."""
+    ratios = [x / y for x, y in zip(a, b, strict=False)]
+    if len(ratios) < MIN_PAIRS:
+        return unpaired(median_interval(a), median_interval(b), drift)
+    return Speedup(*median_interval(ratios), rounds=len(ratios))
+
+
+def drift_allowance(device: str) -> float:
+    return DRIFT_CPU if device == "cpu" else DRIFT_ACCELERATOR

@@ -1,0 +1,34 @@
+"""Numbers and lists as they read in a sentence or a table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+
+def figure(value: float, digits: int = 3) -> str:
+    """Three significant digits, and never an exponent for a speed or a price."""
+    if not math.isfinite(value):
+        return ""
+    if value == 0:
+        return "0"
+    rounded = float(f"{value:.{digits}g}")
+    return f"{rounded:,.{max(0, digits - 1 - math.floor(math.log10(abs(rounded))))}f}"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.2f}×" if 0.095 <= ratio < 9.995 else f"{figure(ratio, 2)}×"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("h", 3600), ("min", 60), ("s", 1), ("ms", 1e-3)):
+        if seconds >= size * (2 if size > 1 else 1):
+            return f"{figure(seconds / size)} {unit}"
+    return f"{figure(seconds * 1e6)} µs"
+
+
+def listed(words: Iterable[str], most: int = 6) -> str:
+    unique = list(dict.fromkeys(words))
+    if len(unique) > most:
+        return f"{', '.join(unique[:most])} and {len(unique) - most} more"
+    return f"{', '.join(unique[:-1])} and {unique[-1]}" if len(unique) > 1 else "".join(unique)

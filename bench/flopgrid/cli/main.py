@@ -1,0 +1,105 @@
+"""The entry point: finds the command, and turns every expected error into a message and an exit code."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import shlex
+import signal
+import sys
+from typing import Any, NoReturn
+
+from flopgrid import __version__
+from flopgrid.errors import FlopgridError, UsageError
+from flopgrid.report import escape
+from flopgrid.spec.names import Vocabulary
+
+# Each has a module here with `configure(parser)` and `execute(args) -> int`.
+COMMANDS = {
+    "run": "measure, and print the matrix",
+    "matrix": "the framework × device × precision matrix of stored runs",
+    "cells": "one row per cell",
+    "doctor": "what this machine can run, and how to get the rest",
+    "images": "build the images without measuring",
+}
+_MODULES = {"import": "import_logs"}
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)  # an abbreviation would break when a flag is added
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`")
+
+    def parse(self, words: list[str]) -> argparse.Namespace:
+        flags = Vocabulary("option", tuple(flag for action in self._actions for flag in action.option_strings[-1:]))
+        known = {flag for action in self._actions for flag in action.option_strings}
+        for word in words[: words.index("--")] if "--" in words else words:
+            flag = word.partition("=")[0]
+            if flag.startswith("--") and flag not in known:
+                self.error(f"unknown option {flag}. Did you mean {flags(flag)}?")
+        return self.parse_intermixed_args(words)
+
+
+def _overview() -> str:
+    lines = "\n".join(f"  {name:<10} {purpose}" for name, purpose in COMMANDS.items())
+    return (
+        "usage: flopgrid COMMAND [OPTION...]\n\n"
+        "A verified framework × device × precision matrix of matmul speed.\n\n"
+        f"{lines}\n\n`flopgrid COMMAND --help` lists a command's options."
+    )
+
+
+def parse(words: list[str]) -> tuple[Any, argparse.Namespace]:
+    name = Vocabulary("command", tuple(COMMANDS), {"bench": "run"})(words[0])
+    module = importlib.import_module(f"flopgrid.cli.{_MODULES.get(name, name)}")
+    parser = Parser(prog=f"flopgrid {name}", description=module.__doc__)
+    module.configure(parser)
+    args = parser.parse(words[1:])
+    args.command = shlex.join(["flopgrid", *words])
+    if getattr(args, "hardware", None):
+        os.environ["FLOPGRID_HARDWARE"] = args.hardware
+    return module, args
+
+
+def _dispatch(words: list[str]) -> int:
+    if not words or words[0] in ("-h", "--help", "help"):
+        print(_overview())
+        return 0 if words else 2
+    if words[0] == "--version":
+        print(f"flopgrid {__version__}")
+        return 0
+    module, args = parse(words)
+    code: int = module.execute(args)
+    sys.stdout.flush()
+    return code
+
+
+def complain(error: object) -> None:
+    text = escape.terminal(str(error))
+    print(f"flopgrid: {text}{'' if text.endswith(('.', '?')) else '.'}", file=sys.stderr)
+
+
+def main(argv: list[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # an ASCII terminal has no ×
+    for name in ("SIGTERM", "SIGHUP"):  # a scheduler's or a closed terminal's way of pressing Ctrl-C
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+    try:
+        return _dispatch(sys.argv[1:] if argv is None else argv)
+    except FlopgridError as error:
+        complain(error)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # `| head` has what it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        complain(f"{error.filename or 'cannot write'}: {error.strerror or error}")
+        return 1

@@ -1,0 +1,79 @@
+"""What the measuring commands share: the dry run, and the end of a run."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+import sys
+
+from flopgrid.analysis.table import cells_table
+from flopgrid.analysis.words import listed
+from flopgrid.cli.main import complain
+from flopgrid.cli.output import tell, warn
+from flopgrid.report import escape
+from flopgrid.report.summary import Summary
+from flopgrid.report.terminal import Terminal
+from flopgrid.run.host import HostRun
+from flopgrid.run.plan import Column
+from flopgrid.run.session import Outcome, Session, exit_code
+from flopgrid.store.read import read_run
+from flopgrid.store.records import MANIFEST, Manifest
+
+
+def choose_runtime(manifest: Manifest, args: argparse.Namespace) -> None:
+    """Let the flags override how a stored run was started."""
+    manifest.runtime = args.runtime or manifest.runtime
+    manifest.base_image = args.base_image or manifest.base_image
+
+
+def _plan_lines(host: HostRun, column: Column) -> list[str]:
+    device, cases = column.device, [step.case for step in column.steps]
+    climbs = any(step.rung for step in column.steps)
+    lines = [
+        f"{host.host.label + ': ' if host.host.label else ''}{device.id}: {device.hardware}",
+        *([f"  unavailable here: {device.problem}"] if device.problem else []),
+        f"  {column.size} cells: {listed(case.workload for case in cases)} in {listed((c.precision for c in cases), 9)}",
+        f"  sizes: {listed((case.size for case in cases), 10)}"
+        + f", as far as {host.manifest.spec.budget:g} s allow" * climbs,
+    ]
+    lines += [f"  {contender.name}: {status}: {reason}" for contender, (status, reason) in column.absent]
+    for seat in column.seats:
+        assert host.runtime is not None
+        lines.append(f"  {seat.contender.name}: stack {seat.stack.name}, {seat.threads} threads")
+        lines += [f"    {line}" for line in host.runtime.describe(seat)]
+    return lines
+
+
+def rehearse(session: Session) -> int:
+    for host in session.hosts():
+        with host.opened(dry_run=True):
+            for column in host.columns:
+                print("\n".join(map(escape.terminal, _plan_lines(host, column))))
+    return 0
+
+
+def conclude(outcome: Outcome) -> int:
+    """Print the matrix, leave it in the run's folder, and give the exit code."""
+    folder, code = outcome.folder, 1
+    run = read_run(folder, warn) if (folder / MANIFEST).exists() else None
+    if run and run.cells:
+        summary = Summary.of(cells_table([run]))
+        tell("")
+        Terminal(sys.stdout).document(summary.sheets(), *summary.sentences())
+        sys.stdout.flush()
+        summary.save(folder)
+        code = exit_code(run.cells, run.manifest)
+        tell("")
+        tell(f"Saved in {folder}")
+        if code and not outcome.interrupted:
+            latest = {(c.host, c.device, c.contender, c.case): c for c in run.cells}.values()
+            missing = {(cell.device, cell.reason): 0 for cell in latest if cell.status == "unavailable"}
+            for device, reason in list(missing)[:4]:
+                complain(f"{device}: {reason}")
+            if not missing and all(cell.status != "ok" for cell in latest):
+                complain("nothing was measured; the reasons are under the matrix")
+    for problem in outcome.problems:
+        complain(problem)
+    if run and (outcome.interrupted or outcome.problems) and run.manifest.kind == "run":
+        tell(f"Not finished. Go on with: flopgrid run --resume {shlex.quote(str(folder))}")
+    return 130 if outcome.interrupted else 1 if outcome.problems else code

@@ -1,0 +1,64 @@
+"""Measure every contender in turns, verify each result, and print the matrix."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING
+
+from flopgrid.cli import options
+from flopgrid.errors import UsageError
+from flopgrid.spec import values
+
+if TYPE_CHECKING:
+    from flopgrid.store.records import Manifest
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_spec(parser)
+    options.add_runtime(parser)
+    options.add_out(parser)
+    options.add_hardware(parser)
+    parser.add_argument("--resume", metavar="DIR", type=options.path, help="finish a run that was interrupted")
+    parser.add_argument("--dry-run", action="store_true", help="print the plan, the images and the docker run lines")
+    parser.add_argument(
+        "--platform",
+        metavar="NAME",
+        type=options.reader("--platform", values.text),
+        help="this machine's name in cost tables",
+    )
+    parser.add_argument(
+        "--price", metavar="USD", type=options.reader("--price", values.price), help="this machine's price per hour"
+    )
+
+
+def _manifest(args: argparse.Namespace) -> Manifest:
+    spec = options.spec_from(args)  # before the slower imports, so that a mistake is answered at once
+    from flopgrid.store.records import Host
+    from flopgrid.store.write import new_manifest
+
+    hosts = (Host(platform=args.platform or "", price=args.price),)
+    runtime, base = args.runtime or "auto", options.base_image(args)
+    return new_manifest(args.command, spec=spec, spec_hash=spec.hash, runtime=runtime, base_image=base, hosts=hosts)
+
+
+def execute(args: argparse.Namespace) -> int:
+    if args.resume:
+        others = [
+            *options.spec_options(args),
+            *(name for name in ("spec", "out", "platform", "price") if getattr(args, name)),
+        ]
+        if others:
+            raise UsageError(f"--resume goes on with the run's own settings and folder: leave out {', '.join(others)}")
+    manifest = None if args.resume else _manifest(args)
+    from flopgrid.cli import measure
+    from flopgrid.report.live import live_progress
+    from flopgrid.run.session import Session
+
+    with live_progress() as progress:
+        session = Session(manifest, progress) if manifest else Session.resuming(args.resume, progress)
+        if args.resume:
+            measure.choose_runtime(session.manifest, args)
+        if args.dry_run:
+            return measure.rehearse(session)
+        outcome = session.run(args.resume or args.out)
+    return measure.conclude(outcome)

@@ -1,0 +1,28 @@
+"""Where flopgrid finds its own files and keeps what it installs."""
+
+import os
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+WORKER = PACKAGE / "worker"
+RUNS = Path("results") / "runs"
+
+
+def docker_dir() -> Path:
+    """The Dockerfiles and pins: inside the package when installed from a wheel, else in the checkout."""
+    packaged = PACKAGE / "docker"
+    return packaged if packaged.is_dir() else PACKAGE.parents[1] / "docker"
+
+
+def cache_dir() -> Path:
+    """The folder for venvs, resolved pins and install logs. It is always safe to delete."""
+    if chosen := os.environ.get("FLOPGRID_CACHE"):
+        return Path(chosen).expanduser().resolve()
+    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache"
+    return Path(base) / "flopgrid"
+
+
+def worker_source() -> dict[str, str]:
+    """The text of the worker's files, by their path from the package."""
+    files = sorted(WORKER.rglob("*.py"))
+    return {path.relative_to(PACKAGE).as_posix(): path.read_text(encoding="utf-8") for path in files}

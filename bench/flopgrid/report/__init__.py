@@ -1,0 +1,1 @@
+"""Output: terminal, Markdown, CSV, charts and HTML."""

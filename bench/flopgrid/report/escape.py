@@ -1,0 +1,22 @@
+"""Keeps users' text as text, wherever it is shown."""
+
+from __future__ import annotations
+
+import re
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def terminal(text: str) -> str:
+    """No escape sequence, line break or change of direction."""
+    return _CONTROLS.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def markdown(text: str) -> str:
+    escaped = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+#](?= )", r"\\\g<0>", terminal(text))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def spreadsheet(text: str) -> str:
+    """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text

@@ -1,0 +1,87 @@
+"""Progress on standard error: a live line per host on a terminal, and a plain line per case anywhere else."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from flopgrid.analysis.words import figure
+from flopgrid.report import escape
+from flopgrid.run.progress import Progress
+from flopgrid.spec.model import PRODUCT_KINDS
+from flopgrid.store.records import FAULTS, Cell
+
+
+def _speed(cell: Cell) -> str:
+    case = cell.case
+    amount = (
+        cell.flops / 1e9 if case.kind in PRODUCT_KINDS else case.batch if case.kind == "train" else case.bytes / 1e9
+    )
+    return figure(amount / cell.median_s) if cell.median_s else cell.status
+
+
+class Screen:
+    """Redrawn only when something happens: a timer would take CPU time from the measurement."""
+
+    def __init__(self) -> None:
+        self.console = Console(stderr=True, highlight=False, markup=False, emoji=False)
+        self.live = Live(console=self.console, auto_refresh=False, transient=True) if sys.stderr.isatty() else None
+        self.lines: dict[str, str] = {}
+        self.lock = threading.Lock()
+        self.start = time.monotonic()
+
+    def print(self, text: str) -> None:
+        with self.lock, contextlib.suppress(OSError):  # a closed terminal must not end the run
+            self.console.print(escape.terminal(text), soft_wrap=True)
+
+    def show(self, host: str, text: str) -> None:
+        if self.live:
+            with self.lock, contextlib.suppress(OSError):
+                self.lines[host] = escape.terminal(text)
+                self.live.update(Text("\n".join(self.lines.values()), no_wrap=True, overflow="ellipsis"), refresh=True)
+
+
+class LiveProgress(Progress):
+    def __init__(self, screen: Screen, host: str = "") -> None:
+        self.screen = screen
+        self.host = host
+        self.prefix = f"{host}: " if host else ""
+        self.done = self.total = 0
+
+    def for_host(self, label: str) -> Progress:
+        return LiveProgress(self.screen, label)
+
+    def say(self, text: str) -> None:
+        self.screen.print(self.prefix + text)
+
+    def expect(self, cells: int) -> None:
+        self.total += cells
+
+    def now(self, text: str) -> None:
+        minutes, seconds = divmod(int(time.monotonic() - self.screen.start), 60)
+        filled = 20 * self.done // max(1, self.total)
+        bar = f"[{'#' * filled:<20}] {self.done}/{self.total} " if self.total else ""
+        self.screen.show(self.host, f"{self.prefix}{bar}{minutes}:{seconds:02} {text}")
+
+    def case_done(self, cells: list[Cell]) -> None:
+        self.done += len(cells)
+        if measured := [f"{cell.contender} {_speed(cell)}" for cell in cells if cell.status == "ok"]:
+            device = f"{cells[0].device} " * (cells[0].device != "cpu")
+            self.say(f"[{self.done:>3}/{self.total}] {device}{cells[0].case.title:<10}  {'  '.join(measured)}")
+        for cell in cells:
+            if cell.status in FAULTS:
+                self.say(f"{cell.contender} {cell.case.title}: {cell.status}: {cell.reason}")
+
+
+@contextlib.contextmanager
+def live_progress() -> Iterator[Progress]:
+    screen = Screen()
+    with screen.live or contextlib.nullcontext():
+        yield LiveProgress(screen)

@@ -1,0 +1,31 @@
+"""Sheets as Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from flopgrid.report.escape import markdown as text
+from flopgrid.report.sheet import Box, Sheet
+
+
+def _box(box: Box) -> str:
+    return " ".join(
+        filter(None, (f"**{text(box.text)}**" if box.tone == "winner" else text(box.text), text(box.under)))
+    )
+
+
+def _table(sheet: Sheet) -> str:
+    rule = [":--" if i < sheet.keys or i in sheet.left else "--:" for i in range(len(sheet.header))]
+    rows = [map(text, sheet.header), rule, *(map(_box, row) for row in sheet.rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _bullets(texts: Iterable[str]) -> str:
+    return "\n".join(f"- {text(line)}" for line in texts)
+
+
+def document(sheets: Iterable[Sheet], *lists: Iterable[str]) -> str:
+    blocks = [block for sheet in sheets for block in (f"### {text(sheet.title)}", _table(sheet), _bullets(sheet.notes))]
+    if sentences := "\n\n".join(filter(None, map(_bullets, lists))):
+        blocks += ["### Findings and advice", sentences]
+    return "\n\n".join(filter(None, blocks)) + "\n"

@@ -1,0 +1,87 @@
+"""Sheets as fixed-width text. One that is too wide is split by columns, so that nothing is ever cut off."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import textwrap
+from collections.abc import Iterable, Iterator
+from typing import TextIO
+
+from rich.cells import cell_len
+
+from flopgrid.report import escape
+from flopgrid.report.sheet import Box, Sheet
+
+_STYLES = {"winner": "1;32", "gap": "2", "fault": "1;31", "title": "1", "under": "2"}
+_GAP = "  "
+_HEADER_WIDTH = 18
+
+
+class Terminal:
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+        self.colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        columns = os.environ.get("COLUMNS", "")
+        self.width = max(40, shutil.get_terminal_size().columns if stream.isatty() or columns.isdigit() else 80)
+
+    def _styled(self, text: str, tone: str) -> str:
+        return f"\x1b[{_STYLES[tone]}m{text}\x1b[0m" if self.colour and tone and text.strip() else text
+
+    def paragraphs(self, texts: Iterable[str], bullet: str = "", tone: str = "") -> None:
+        for text in texts:
+            hang = " " * (len(bullet) or (text.index("]") + 2 if text.startswith("[") and "]" in text[:5] else 0))
+            options = {"break_on_hyphens": False, "break_long_words": False}  # paths and flags must stay whole
+            for line in textwrap.wrap(
+                bullet + escape.terminal(text), min(self.width, 100), subsequent_indent=hang, **options
+            ):  # type: ignore[arg-type]
+                print(self._styled(line, tone), file=self.stream)
+
+    def blank(self) -> None:
+        print(file=self.stream)
+
+    def _splits(self, widths: list[int], keys: int) -> Iterator[list[int]]:
+        taken: list[int] = []
+        for index in range(keys, len(widths)):
+            if taken and sum(widths[i] + len(_GAP) for i in (*range(keys), *taken, index)) - len(_GAP) > self.width:
+                yield [*range(keys), *taken]
+                taken = []
+            taken.append(index)
+        yield [*range(keys), *taken]
+
+    def sheet(self, sheet: Sheet) -> None:
+        self.paragraphs([sheet.title], tone="title")
+        rows = [[Box(escape.terminal(b.text), escape.terminal(b.under), b.tone) for b in row] for row in sheet.rows]
+        header = [textwrap.wrap(escape.terminal(name), _HEADER_WIDTH, break_on_hyphens=False) for name in sheet.header]
+        widths = [
+            max(map(cell_len, ["", *lines, *(row[i].text for row in rows), *(row[i].under for row in rows)]))
+            for i, lines in enumerate(header)
+        ]
+
+        def line(texts: list[str], tones: list[str], columns: list[int]) -> None:
+            parts = []
+            for i in columns:
+                pad, text = " " * (widths[i] - cell_len(texts[i])), self._styled(texts[i], tones[i])
+                parts.append(text + pad if i < sheet.keys or i in sheet.left else pad + text)
+            if any(texts[i] for i in columns):
+                print(_GAP.join(parts).rstrip(), file=self.stream)
+
+        for columns in self._splits(widths, sheet.keys):
+            self.blank()
+            for up in range(max(map(len, header), default=0), 0, -1):
+                line([lines[-up] if up <= len(lines) else "" for lines in header], ["title"] * len(header), columns)
+            for row in rows:
+                line([box.text for box in row], [box.tone for box in row], columns)
+                line([box.under for box in row], ["under"] * len(row), columns)
+        if sheet.notes:
+            self.blank()
+            self.paragraphs(sheet.notes)
+
+    def document(self, sheets: Iterable[Sheet], *lists: Iterable[str]) -> None:
+        for index, sheet in enumerate(sheets):
+            if index:
+                self.blank()
+            self.sheet(sheet)
+        for texts in filter(None, map(list, lists)):
+            self.blank()
+            self.paragraphs(texts, bullet="- ")

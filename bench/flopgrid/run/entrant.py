@@ -1,0 +1,179 @@
+"""One contender on one device for the length of a run: its worker, restarted when lost, and its environment."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cache, partial
+from typing import Any
+
+import msgspec
+
+from flopgrid import paths
+from flopgrid.errors import FlopgridError, UnavailableError
+from flopgrid.run.worker import Lost, NoSpeed, Reply, Worker
+from flopgrid.runtimes import environment
+from flopgrid.runtimes.base import Installed, Runtime, Seat
+from flopgrid.runtimes.pins import digest
+from flopgrid.spec.model import Case, Spec
+from flopgrid.store.records import Environment
+from flopgrid.store.write import RunWriter
+
+START_S = 300  # importing a framework from a cold network disk can take minutes
+_REPORTED = (
+    "system",
+    "python",
+    "version",
+    "library",
+    "device_name",
+    "packages",
+    "threads",
+    "cpus",
+    "frozen",
+    "clock_ghz",
+)
+_ORDERED = ("workload", "kind", "precision", "m", "n", "k", "batch", "layout", "depth", "devices", "learning_rate")
+
+
+class HostLostError(FlopgridError):
+    """The engine or the connection to it went away. No cell is to blame, so none is recorded."""
+
+
+@cache
+def _code() -> str:
+    return digest(*paths.worker_source().values())
+
+
+def pins_name(seat: Seat) -> str:
+    return f"pins/{seat.stack.name}{'-' + seat.contender.version if seat.contender.version else ''}.txt"
+
+
+class Entrant:
+    def __init__(
+        self, seat: Seat, runtime: Runtime, spec: Spec, writer: RunWriter, stopped: Callable[[], bool]
+    ) -> None:
+        self.seat = seat
+        self.name = seat.contender.name
+        self.runtime = runtime
+        self.spec = spec
+        self.writer = writer
+        self.stopped = stopped
+        self.installed: Installed | None = None
+        self.environment: Environment | None = None
+        self.absent: NoSpeed | None = None  # why it cannot run at all
+        self.worker: Worker | None = None
+        self._greeted = False
+        name = re.sub(r"[^A-Za-z0-9]+", "-", f"{self.name[:40]}-{seat.device.id}").strip("-")
+        self.log = f"logs/{name}-{digest(self.name, str(id(runtime)))[:4]}.log"
+
+    def install(self) -> None:
+        try:
+            self.installed = self.runtime.install(self.seat)
+        except UnavailableError as error:
+            self._blame_the_host_first()
+            self.absent = NoSpeed("unavailable", str(error))
+            return
+        if self.installed.pins:
+            self.writer.add_file(pins_name(self.seat), self.installed.pins)
+
+    def _blame_the_host_first(self) -> None:
+        if self.stopped():
+            raise KeyboardInterrupt
+        if self.runtime.is_gone():
+            raise HostLostError("the connection to the container engine was lost")
+
+    def launch(self) -> None:
+        """Start the worker without waiting for it, so that several can import their frameworks at once."""
+        if self.worker or self.absent or not self.installed:
+            return
+        seat, device = self.seat, self.seat.device
+        try:
+            self.worker = Worker(partial(self.runtime.start, seat, self.installed), self.writer.folder / self.log)
+        except UnavailableError as error:
+            self._blame_the_host_first()
+            self.absent = NoSpeed("unavailable", str(error))
+            return
+        self._greeted = False
+        self.worker.send(
+            "start",
+            backend=seat.stack.backend or seat.contender.framework,
+            device=device.kind,
+            threads=seat.threads,
+            mode=seat.contender.mode,
+            tuning=seat.tuning,
+            capability=device.capability,
+            generation=device.generation,
+            uuid=device.uuid,
+            devices=seat.devices,
+        )
+
+    def ready(self) -> Worker:
+        """The worker, started if need be. One that cannot start is not tried again."""
+        self.launch()
+        if self.worker and not self._greeted:
+            try:
+                self._record(self.worker.receive(START_S))
+                self._greeted = True
+            except NoSpeed as problem:
+                self.close()
+                self._blame_the_host_first()
+                lost = isinstance(problem, Lost)
+                self.absent = NoSpeed("failed", f"at start-up, {problem.reason}") if lost else problem
+        if self.absent or not self.worker:
+            raise self.absent or NoSpeed("unavailable", "it was not installed")
+        return self.worker
+
+    def _record(self, hello: Reply) -> None:
+        assert self.installed is not None
+        seat, inherits = self.seat, self.runtime.inherits
+        if (wanted := seat.contender.version) and not re.match(rf"{re.escape(wanted)}($|\+|(\.0)+$)", hello["version"]):
+            raise NoSpeed("unavailable", f"this Python has version {hello['version']}. RUNTIME=venv installs {wanted}")
+        found = Environment(
+            "",
+            seat.device,
+            self.runtime.name,
+            self.spec.hash,
+            stack=seat.stack.name if self.installed.pins else "",
+            pins=pins_name(seat) if self.installed.pins else "",
+            image=self.installed.image,
+            image_id=self.installed.image_id,
+            code=_code(),
+            mode=seat.contender.mode,
+            tuning=seat.tuning,
+            variables=environment.variables(seat, container=not inherits),
+            inherited=environment.kept() if inherits else {},
+            cleared=environment.cleared() if inherits else [],
+            **{key: hello[key] for key in _REPORTED if key in hello},
+        )
+        self.environment = msgspec.structs.replace(found, id=digest(msgspec.json.encode(found)))
+        self.writer.add_environment(self.environment)
+
+    def ask(self, op: str, **arguments: Any) -> Reply:
+        if self.stopped():
+            raise KeyboardInterrupt
+        worker = self.ready()
+        try:
+            worker.send(op, **arguments)
+            return worker.receive(self.spec.timeout)
+        except NoSpeed as problem:
+            # After an error a device's context may be spoilt, and memory may stay taken: the next cell starts afresh.
+            if isinstance(problem, Lost) or problem.status in ("failed", "out_of_memory", "restart"):
+                self.close()
+                self._blame_the_host_first()
+            raise
+
+    def prepare(self, case: Case, allowance_s: float, pilot: bool = False) -> Reply:
+        order = {key: value for key, value in asdict(case).items() if key in _ORDERED}
+        ask = partial(self.ask, "prepare", **order, seed=self.spec.seed, allowance_s=allowance_s, pilot=pilot)
+        try:
+            return ask()
+        except NoSpeed as problem:
+            if problem.status != "restart":
+                raise
+        return ask()
+
+    def close(self) -> None:
+        worker, self.worker = self.worker, None
+        if worker:
+            worker.close()

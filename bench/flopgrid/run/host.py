@@ -1,0 +1,151 @@
+"""One machine's share of a run: preflight, install, then each device in turn."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import msgspec
+
+from flopgrid.errors import UsageError
+from flopgrid.hardware.detect import detect
+from flopgrid.hardware.model import Device
+from flopgrid.run.entrant import Entrant, pins_name
+from flopgrid.run.lock import device_lock
+from flopgrid.run.plan import Column, plan_column
+from flopgrid.run.progress import Progress
+from flopgrid.run.scheduler import Done, Scheduler
+from flopgrid.runtimes.base import Runtime
+from flopgrid.runtimes.choose import choose_runtime
+from flopgrid.runtimes.pins import digest
+from flopgrid.store.records import Cell, Environment, Host, Manifest
+from flopgrid.store.write import RunWriter, now
+
+RETRIED = ("unavailable", "failed")  # a resume tries these again: their cause may have been mended
+
+
+@dataclass
+class HostRun:
+    host: Host
+    manifest: Manifest
+    progress: Progress
+    pins: dict[str, str] = field(default_factory=dict)  # of the run that is being resumed or reproduced
+    earlier: list[Cell] = field(default_factory=list)
+    runtime: Runtime | None = None
+    columns: list[Column] = field(default_factory=list)
+    entrants: list[Entrant] = field(default_factory=list)
+    stop: threading.Event = field(default_factory=threading.Event)
+
+    def _survey(self, stack: contextlib.ExitStack, dry_run: bool) -> tuple[list[Device], Callable[[], Runtime]]:
+        names = self.host.devices or self.manifest.spec.devices
+        base, say = self.manifest.base_image, self.progress.say
+        return detect(names), lambda: choose_runtime(self.manifest.runtime, base, say, dry_run)
+
+    @contextlib.contextmanager
+    def opened(self, dry_run: bool = False) -> Iterator[None]:
+        """Preflight: find the devices, plan, and take their locks. Nothing is built or written yet."""
+        with contextlib.ExitStack() as stack:
+            devices, connect = self._survey(stack, dry_run)
+
+            def plan(found: list[Device]) -> list[Column]:
+                return [plan_column(self.manifest.spec, device, self.manifest.runtime, dry_run) for device in found]
+
+            self.columns = plan(devices)
+            if any(column.seats for column in self.columns):
+                self.runtime = connect()
+                self.columns = plan([self.runtime.adapt(device) for device in devices])
+            for column in self.columns:
+                if column.seats and not dry_run:
+                    stack.enter_context(device_lock(self.host.url, column.device))
+                self._warn(column)
+            try:
+                yield
+            finally:
+                self.close()
+
+    def _warn(self, column: Column) -> None:
+        device, spec = column.device, self.manifest.spec
+        for warning in device.warnings:
+            self.progress.say(f"Warning: {device.id}: {warning}.")
+        asked = max((seat.contender.threads or spec.threads or 0 for seat in column.seats), default=0)
+        if device.cpu and asked > len(device.cpu.cpus):
+            self.progress.say(
+                f"Warning: {asked} threads were asked for, but only {len(device.cpu.cpus)} CPUs are allowed."
+            )
+
+    def where(self, device: Device) -> dict[str, Any]:
+        """The fields that all of a device's cells share."""
+        host = self.host
+        return {
+            "device": device.id,
+            "hardware": device.hardware,
+            "host": host.url.removeprefix("ssh://"),
+            "platform": host.label,
+            "price": host.price,
+            "node": os.environ.get("SLURMD_NODENAME", ""),
+        }
+
+    def _done(self, device: Device) -> Done:
+        where = self.where(device)
+        own = [cell for cell in self.earlier if (cell.host, cell.device) == (where["host"], device.id)]
+        kept = {(cell.contender, cell.case): cell for cell in own}
+        done = {key: cell for key, cell in kept.items() if cell.status not in RETRIED}
+        for cell in done.values():
+            if cell.status == "ok" and cell.hardware != device.hardware and not device.problem:
+                raise UsageError(
+                    f"this run was begun on {cell.hardware}, and this is {device.hardware}. Start a new run"
+                )
+        return done
+
+    def enter(self, column: Column, writer: RunWriter) -> list[Entrant]:
+        """The column's contenders, installed."""
+        entrants = []
+        for seat in column.seats:
+            assert self.runtime is not None
+            stored = replace(seat, stored_pins=self.pins.get(pins_name(seat)))
+            entrants.append(Entrant(stored, self.runtime, self.manifest.spec, writer, self.stop.is_set))
+            self.entrants.append(entrants[-1])
+            self.progress.now(f"preparing {seat.stack.name}")
+            entrants[-1].install()
+            if absent := entrants[-1].absent:
+                self.progress.say(f"{seat.contender.name} is unavailable: {absent.reason}.")
+        return entrants
+
+    def _record_absent(self, column: Column, done: Done, writer: RunWriter) -> None:
+        bare = Environment(digest(msgspec.json.encode(column.device)), column.device, spec_hash=self.manifest.spec_hash)
+        shared = {**self.where(column.device), "time": now(), "environment": bare.id}
+        cells = [
+            Cell(contender.name, contender.framework, case=step.case, status=status, reason=reason, **shared)  # type: ignore[arg-type]
+            for contender, (status, reason) in column.absent
+            for step in column.steps
+            if (contender.name, step.case) not in done
+        ]
+        if cells:
+            writer.add_environment(bare)
+            writer.add_cells(cells)
+
+    def measure(self, writer: RunWriter) -> None:
+        work = []
+        for column in self.columns:
+            done = self._done(column.device)
+            self._record_absent(column, done, writer)
+            missing = [
+                seat for seat in column.seats for step in column.steps if (seat.contender.name, step.case) not in done
+            ]
+            if missing:
+                self.progress.expect(len(missing))
+                needed = [seat for seat in column.seats if seat.contender.name in {s.contender.name for s in missing}]
+                work.append((column, done, self.enter(replace(column, seats=needed), writer)))
+        for column, done, entrants in work:  # only now: an install would disturb a measurement
+            where = self.where(column.device)
+            Scheduler(column, entrants, self.manifest.spec, where, writer.add_cells, self.progress, done).run()
+            self.close()
+        self.progress.now("done")
+
+    def close(self) -> None:
+        for entrant in self.entrants:
+            entrant.close()

@@ -1,0 +1,102 @@
+"""One case: its contenders take shuffled turns until every verdict is clear, or the time is up."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from flopgrid.analysis import verdict
+from flopgrid.run.entrant import Entrant
+from flopgrid.run.worker import NoSpeed, Reply
+from flopgrid.spec.model import Case, Spec
+from flopgrid.worker.timing import SLOW_CALL_S
+
+SAMPLES = 3  # in one turn
+FEWEST_ROUNDS = 3
+HEAT_S = 3.0  # an accelerator's clocks swing for about this long under a new load
+HEAT_CALL_S = 1e-3  # shorter calls leave it mostly idle
+
+
+@dataclass
+class Lane:
+    """One contender's way through a race."""
+
+    entrant: Entrant
+    expected_s: float | None = None
+    facts: Reply = field(default_factory=dict)
+    turns: list[Reply] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)  # by round
+    problem: NoSpeed | None = None
+    spent_s: float = 0
+    turns_s: float = 0
+
+    @property
+    def compiles(self) -> bool:
+        """Whether it is still at a compilation that was asked for, whose length no call predicts."""
+        return not self.facts and self.entrant.seat.contender.mode in ("compiled", "xla")
+
+    def ask(self, request: Callable[..., Reply], *arguments: object, **options: object) -> Reply:
+        """The reply, or an empty one once the lane has a problem."""
+        start = time.perf_counter()
+        try:
+            return request(*arguments, **options)
+        except NoSpeed as problem:
+            self.problem = problem
+            return {}
+        finally:
+            self.spent_s += time.perf_counter() - start
+
+    def take_turn(self, record: bool = True) -> None:
+        before = self.spent_s
+        reply = self.ask(self.entrant.ask, "turn", samples=SAMPLES if self.facts["call_s"] < SLOW_CALL_S else 1)
+        if reply and record:
+            self.turns.append({**reply, "at": time.perf_counter()})
+            self.times += verdict.round_times([reply["samples"]])
+            self.turns_s += self.spent_s - before
+
+
+def _wants_more(lane: Lane, racing: list[Lane], spec: Spec, elapsed_s: float, allowance_s: float) -> bool:
+    rounds = len(lane.times)
+    next_s = lane.turns_s * (rounds + 1) / rounds
+    if rounds < FEWEST_ROUNDS:
+        return next_s < spec.timeout / 4
+    undecided = any(
+        verdict.paired(lane.times, other.times).verdict(spec.margin) == "unclear"
+        for other in racing
+        if other is not lane
+    )
+    if rounds < verdict.MIN_PAIRS:  # worth some overrun where a verdict hangs on it
+        return next_s < (allowance_s * 2 if undecided else allowance_s / 2)
+    if len(racing) == 1:
+        _, low, high = verdict.median_interval(lane.times)
+        undecided = rounds < 25 and high / low > 1 + spec.margin
+    return undecided and elapsed_s < allowance_s
+
+
+def race(lanes: list[Lane], case: Case, spec: Spec, allowance_s: float, shuffler: random.Random) -> None:
+    """Fills in the lanes. A worker that fails leaves the others racing."""
+    for lane in lanes:
+        lane.facts = lane.ask(lane.entrant.prepare, case, allowance_s=min(max(allowance_s / 4, 0.15), spec.timeout / 8))
+    racing = [lane for lane in lanes if not lane.problem]
+    heavy = bool(racing) and racing[0].entrant.seat.device.kind != "cpu"
+    heavy = heavy and min(lane.facts["call_s"] for lane in racing) > HEAT_CALL_S
+    start = time.perf_counter()
+    while heavy and racing and time.perf_counter() - start < min(HEAT_S, spec.budget / 20):
+        min(racing, key=lambda lane: lane.facts["call_s"]).take_turn(record=False)
+        racing = [lane for lane in racing if not lane.problem]
+
+    start = time.perf_counter()
+    for _ in range(spec.rounds):
+        shuffler.shuffle(racing)
+        for lane in racing:
+            lane.take_turn()
+        racing = [lane for lane in racing if not lane.problem]
+        elapsed_s = time.perf_counter() - start
+        racing = [lane for lane in racing if _wants_more(lane, racing, spec, elapsed_s, allowance_s)]
+        if not racing:
+            break
+    for lane in lanes:
+        if not lane.problem:
+            lane.facts.update(lane.ask(lane.entrant.ask, "finish", energy=heavy and allowance_s > 2))

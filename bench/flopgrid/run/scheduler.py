@@ -1,0 +1,207 @@
+"""Takes one device through its cases."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from flopgrid.analysis import verdict
+from flopgrid.run import cells
+from flopgrid.run.budget import Budget
+from flopgrid.run.entrant import Entrant
+from flopgrid.run.forecast import Forecast, Seen
+from flopgrid.run.memory import Memory
+from flopgrid.run.plan import Column, gap
+from flopgrid.run.progress import Progress
+from flopgrid.run.race import Lane, race
+from flopgrid.run.worker import NoSpeed
+from flopgrid.spec.cases import Step
+from flopgrid.spec.model import Case, Spec
+from flopgrid.store.records import Cell, pack_rounds, unpack_rounds
+from flopgrid.store.write import now
+
+Done = dict[tuple[str, Case], Cell]
+_LADDER_ENDS = ("too_slow", "out_of_memory")
+
+
+class Scheduler:
+    def __init__(
+        self,
+        column: Column,
+        entrants: list[Entrant],
+        spec: Spec,
+        where: dict[str, Any],
+        save: Callable[[list[Cell]], None],
+        progress: Progress,
+        done: Done,
+    ) -> None:
+        self.column = column
+        self.entrants = entrants
+        self.spec = spec
+        self.where = where
+        self.save = save
+        self.progress = progress
+        self.done = dict(done)
+        self.memory = Memory(column.device, spec)
+        self.forecast = Forecast()
+        self.shuffler = random.Random(spec.seed)
+        self.below: dict[tuple[str, str, str], list[Cell]] = {}  # a ladder's cells so far
+        self.alive = entrants
+        self.together = column.device.kind != "tpu" and self.memory.holds_workers(self._frameworks(entrants))
+
+    @staticmethod
+    def _frameworks(entrants: list[Entrant]) -> list[str]:
+        return [entrant.seat.contender.framework for entrant in entrants]
+
+    def run(self) -> None:
+        if self.together or len(self.entrants) == 1:
+            self._pass(self.entrants, self.spec.budget)
+            return
+        # A TPU serves one process at a time, and a small machine holds one. The second pass runs in reverse order,
+        # so that a drift over the run shows in every contender's interval instead of favouring the first.
+        share_s = self.spec.budget / len(self.entrants)
+        for entrant in self.entrants:
+            self._pass([entrant], 0.75 * share_s)
+            if entrant is not self.entrants[-1]:
+                entrant.close()
+        for entrant in reversed(self.entrants):
+            self._second_pass(entrant, 0.25 * share_s)
+            entrant.close()
+
+    def _pass(self, entrants: list[Entrant], budget_s: float) -> None:
+        self.alive = entrants
+        steps, names = self.column.steps, {entrant.name for entrant in entrants}
+        self.progress.now("starting workers")
+        for entrant in entrants:
+            entrant.launch()
+        for entrant in entrants:
+            Lane(entrant).ask(lambda entrant=entrant: {"worker": entrant.ready()})
+        budget = Budget(budget_s, steps, sum(cell.cost_s for (name, _), cell in self.done.items() if name in names))
+        for step in steps:
+            self.progress.now(step.case.title)
+            waiting = [entrant for entrant in entrants if (entrant.name, step.case) not in self.done]
+            start = time.perf_counter()
+            measured = self._step(step, waiting, budget) if waiting else []
+            lost_s = sum(self.spec.timeout for cell in measured if "hung" in cell.reason)
+            budget.spend(step, max(0.0, time.perf_counter() - start - lost_s))
+            for entrant in entrants:
+                self._remember(entrant, self.done[entrant.name, step.case])
+
+    def _remember(self, entrant: Entrant, cell: Cell) -> None:
+        self.below.setdefault(self._ladder(entrant, cell.case), []).append(cell)
+        if cell.median_s:
+            self.forecast.learn(entrant, cell.case, cell.median_s, cell.setup_s)
+
+    @staticmethod
+    def _ladder(entrant: Entrant, case: Case) -> tuple[str, str, str]:
+        return entrant.name, case.workload, case.precision + case.layout
+
+    def _refusal(self, lane: Lane, step: Step, budget: Budget) -> NoSpeed | None:
+        """Why this cell is not even tried."""
+        entrant, case = lane.entrant, step.case
+        if reason := gap(case, self.column.device, entrant.seat.contender.framework):
+            return NoSpeed(*reason)
+        if entrant.absent:
+            return entrant.absent
+        below = self.below.get(self._ladder(entrant, case), []) if step.rung else []
+        if below and below[-1].status in _LADDER_ENDS:
+            return NoSpeed(
+                below[-1].status,
+                below[-1].reason
+                if below[-1].reason.startswith("at ")
+                else f"at {below[-1].case.size}, {below[-1].reason}",
+            )
+        if len(below) > 1 and below[-1].status == below[-2].status in ("failed", "unsupported"):
+            if below[-1].status == "failed":
+                return NoSpeed("failed", "not tried: the two sizes before it failed")
+            if "this shape" not in below[-1].reason:
+                return NoSpeed("unsupported", below[-1].reason)
+        if shortfall := self.memory.shortfall(case, 1, self._frameworks(self.alive)):
+            return NoSpeed("out_of_memory", shortfall)
+        predicted = self.forecast.predict(entrant, case) if step.rung else None
+        if predicted:
+            lane.expected_s = predicted.call_s
+            if predicted.call_s > self.spec.timeout or not budget.affords_cell(predicted):
+                return self._over_budget(predicted)
+        else:
+            lane.expected_s = lane.ask(lambda: {"s": self.forecast.scout(entrant, case, self.spec.timeout)}).get("s")
+            if lane.expected_s and lane.expected_s > self.spec.timeout:
+                return NoSpeed(
+                    "too_slow",
+                    f"one call would take about {lane.expected_s:,.0f} s, and the timeout is {self.spec.timeout:g} s",
+                )
+        return lane.problem
+
+    @staticmethod
+    def _over_budget(predicted: Seen) -> NoSpeed:
+        return NoSpeed(
+            "too_slow",
+            f"a call of about {predicted.call_s:.2g} s is beyond the time budget; name the size to measure it",
+        )
+
+    def _step(self, step: Step, entrants: list[Entrant], budget: Budget) -> list[Cell]:
+        lanes = [Lane(entrant) for entrant in entrants]
+        for lane in lanes:
+            lane.problem = self._refusal(lane, step, budget)
+        racing = [lane for lane in lanes if not lane.problem]
+        predicted = [self.forecast.predict(lane.entrant, step.case) for lane in racing]
+        known = [prediction for prediction in predicted if prediction]
+        if step.rung and known and not budget.affords_case(known):
+            for lane, prediction in zip(racing, predicted, strict=True):
+                lane.problem = self._over_budget(prediction or known[0])
+            racing = []
+
+        allowance_s = budget.allowance_s(step, known)
+        fit = not self.memory.shortfall(step.case, len(racing), self._frameworks(self.alive))
+        schedule = "alone" if not fit else "turns" if self.alive is self.entrants else "passes"
+        measured = self._record([lane for lane in lanes if lane.problem], step.case, schedule)
+        for heat in [racing] if fit else [[lane] for lane in racing]:
+            if heat:
+                race(heat, step.case, self.spec, allowance_s * len(heat) / len(racing), self.shuffler)
+                measured += self._record(heat, step.case, schedule)
+        self.progress.case_done(measured)
+        return measured
+
+    def _cells(self, lanes: list[Lane], case: Case, schedule: str) -> list[Cell]:
+        return cells.from_lanes(lanes, case, schedule, {**self.where, "time": now()}, self.spec.timeout)
+
+    def _record(self, lanes: list[Lane], case: Case, schedule: str) -> list[Cell]:
+        made = self._cells(lanes, case, schedule)
+        self._keep(made)
+        return made
+
+    def _keep(self, made: list[Cell]) -> None:
+        if made:
+            self.save(made)
+            self.done.update({(cell.contender, cell.case): cell for cell in made})
+
+    def _second_pass(self, entrant: Entrant, budget_s: float) -> None:
+        """Measure each ladder's fastest cell again. Its interval then spans both passes."""
+        best = []
+        for (name, _, _), ladder in self.below.items():
+            measured = [cell for cell in ladder if cell.median_s] if name == entrant.name else []
+            if measured:
+                best.append(max(measured, key=lambda cell: cell.case.work / (cell.median_s or 1)))
+        for first in (cell for cell in best if "passes" not in cell.details):
+            self.progress.now(f"{first.case.title}, second pass")
+            lane = Lane(entrant)
+            race([lane], first.case, self.spec, budget_s / len(best), self.shuffler)
+            second = self._cells([lane], first.case, "passes")[0]
+            self._keep([_both_passes(first, second) if second.status == "ok" else second])
+
+
+def _both_passes(first: Cell, second: Cell) -> Cell:
+    rounds = unpack_rounds(first.rounds) + unpack_rounds(second.rounds)
+    return msgspec.structs.replace(
+        second,
+        rounds=pack_rounds(rounds),
+        median_s=verdict.median_interval(verdict.round_times(rounds))[0],
+        low_s=min(filter(None, (first.low_s, second.low_s))),
+        high_s=max(filter(None, (first.high_s, second.high_s))),
+        cost_s=first.cost_s + second.cost_s,
+        details={**second.details, "passes": [first.median_s, second.median_s]},
+    )

@@ -1,0 +1,112 @@
+"""A whole run, on one host or several side by side, into one folder."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from flopgrid import paths
+from flopgrid.errors import FlopgridError, UsageError
+from flopgrid.run.host import HostRun
+from flopgrid.run.progress import Progress
+from flopgrid.store.read import read_run
+from flopgrid.store.records import FAULTS, Cell, Manifest
+from flopgrid.store.write import RunWriter, refuse_existing
+
+
+@dataclass
+class Outcome:
+    folder: Path
+    interrupted: bool = False
+    problems: list[str] = field(default_factory=list)  # of hosts that did not finish
+
+
+def stored_pins(folder: Path) -> dict[str, str]:
+    return {f"pins/{path.name}": path.read_text(encoding="utf-8") for path in folder.glob("pins/*.txt")}
+
+
+class Session:
+    def __init__(self, manifest: Manifest, progress: Progress, pins: dict[str, str] | None = None) -> None:
+        self.manifest = manifest
+        self.progress = progress
+        self.pins = pins or {}
+        self.earlier: list[Cell] | None = None
+
+    @classmethod
+    def resuming(cls, folder: Path, progress: Progress) -> Session:
+        run = read_run(folder, progress.say)
+        if run.manifest.kind != "run":
+            raise UsageError(
+                f"{folder} was made by `flopgrid {run.manifest.kind}`, which cannot be resumed. Run that again"
+            )
+        session = cls(run.manifest, progress, stored_pins(folder))
+        session.earlier = run.cells
+        return session
+
+    def hosts(self) -> list[HostRun]:
+        return [
+            HostRun(
+                host,
+                self.manifest,
+                self.progress.for_host(host.label if host.url else ""),
+                self.pins,
+                self.earlier or [],
+            )
+            for host in self.manifest.hosts
+        ]
+
+    def _writer(self, folder: Path) -> RunWriter:
+        return (RunWriter.create if self.earlier is None else RunWriter.reopen)(folder, self.manifest)
+
+    def run(self, out: Path | None) -> Outcome:
+        outcome = Outcome(out or paths.RUNS / self.manifest.id)
+        if self.earlier is None:
+            refuse_existing(outcome.folder)
+        hosts = self.hosts()
+        try:
+            if len(hosts) == 1 and not hosts[0].host.url:
+                with hosts[0].opened():  # a run that is refused leaves no folder
+                    hosts[0].measure(self._writer(outcome.folder))
+            else:
+                self._side_by_side(hosts, self._writer(outcome.folder), outcome)
+        except KeyboardInterrupt:
+            outcome.interrupted = True
+        return outcome
+
+    @staticmethod
+    def _side_by_side(hosts: list[HostRun], writer: RunWriter, outcome: Outcome) -> None:
+        def work(host: HostRun, finished: threading.Event) -> None:
+            try:
+                with contextlib.suppress(KeyboardInterrupt), host.opened():
+                    host.measure(writer)
+            except Exception as error:  # whatever it is, the other hosts go on
+                why = str(error) if isinstance(error, FlopgridError) else f"{type(error).__name__}: {error}"
+                outcome.problems.append(f"{host.host.label or 'this machine'}: {why}")
+                host.progress.now("stopped")
+            finally:
+                finished.set()
+
+        events = [threading.Event() for _ in hosts]
+        for host, finished in zip(hosts, events, strict=True):
+            threading.Thread(target=work, args=(host, finished), daemon=True).start()
+        try:
+            for finished in events:
+                finished.wait()
+        finally:
+            for host in hosts:
+                host.stop.set()
+                host.close()
+            for finished in events:
+                finished.wait(3)
+
+
+def exit_code(cells: list[Cell], manifest: Manifest) -> int:
+    """0 if something was measured, nothing is faulty, and all that the user named was there."""
+    latest = {(c.host, c.device, c.contender, c.case): c for c in cells}.values()
+    statuses = {cell.status for cell in latest}
+    reached = {(c.host, c.device) for c in latest if c.status == "ok"}
+    named = bool(manifest.spec.contenders)
+    missed = any(c.status == "unavailable" and (named or (c.host, c.device) not in reached) for c in latest)
+    return int("ok" not in statuses or bool(statuses & set(FAULTS)) or missed)

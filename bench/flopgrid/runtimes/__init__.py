@@ -1,0 +1,1 @@
+"""The ways to install and start a worker."""

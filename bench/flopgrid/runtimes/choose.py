@@ -1,0 +1,30 @@
+"""Picks the runtime for this machine."""
+
+from __future__ import annotations
+
+from flopgrid.errors import UnavailableError
+from flopgrid.hardware.system import System
+from flopgrid.runtimes import engine
+from flopgrid.runtimes.base import Runtime, Say
+from flopgrid.runtimes.current import CurrentRuntime
+from flopgrid.runtimes.docker import DockerRuntime
+from flopgrid.runtimes.venv import VenvRuntime
+
+
+def choose_runtime(name: str, base: str | None, say: Say, dry_run: bool = False) -> Runtime:
+    """A dry run shows the containers even where no engine answers, since it is often a rehearsal for elsewhere."""
+    if name == "venv":
+        return VenvRuntime(say)
+    if name == "current":
+        return CurrentRuntime(say)
+    try:
+        return DockerRuntime(say, engine.connect(), base, System())
+    except UnavailableError as error:
+        why = str(error)
+    if dry_run:
+        say(f"Here, {why}" + (": a real run would use one venv per framework." if name == "auto" else "."))
+        return DockerRuntime(say, None, base, System())
+    if name == "docker":
+        raise UnavailableError(f"{why}. Start one or set DOCKER_HOST, or use RUNTIME=venv")
+    say(f"{why[0].upper()}{why[1:]}: using one venv per framework.")
+    return VenvRuntime(say)

@@ -1,0 +1,42 @@
+"""Workers in this very interpreter's environment: for notebooks and cluster modules."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from importlib.util import find_spec
+
+from flopgrid import paths
+from flopgrid.errors import UnavailableError
+from flopgrid.runtimes import environment
+from flopgrid.runtimes.base import Channel, Installed, Listener, Runtime, Seat
+from flopgrid.runtimes.process import ProcessChannel
+
+
+def shell_line(variables: dict[str, str], command: list[str]) -> str:
+    return shlex.join(["env", *(f"{name}={value}" for name, value in variables.items()), *command])
+
+
+def is_installed(framework: str) -> bool:
+    return find_spec("tensorflow" if framework == "tf" else framework) is not None
+
+
+class CurrentRuntime(Runtime):
+    name = "current"
+
+    def install(self, seat: Seat) -> Installed:
+        contender = seat.contender
+        if contender.image:
+            raise UnavailableError("a contender with its own image needs RUNTIME=docker")
+        if not is_installed(contender.framework):
+            raise UnavailableError(
+                f"{contender.framework} is not installed in this Python. Install it, or use RUNTIME=venv"
+            )
+        return Installed(sys.executable)
+
+    def start(self, seat: Seat, installed: Installed, listener: Listener) -> Channel:
+        env = {**environment.inherited(), **environment.variables(seat)}
+        return ProcessChannel([installed.location, str(paths.WORKER)], env, listener)
+
+    def describe(self, seat: Seat) -> list[str]:
+        return [shell_line(environment.variables(seat), [sys.executable, str(paths.WORKER)])]

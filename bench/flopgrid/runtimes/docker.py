@@ -1,0 +1,108 @@
+"""Workers in containers, through the Docker SDK."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import docker
+
+from flopgrid.errors import UnavailableError
+from flopgrid.hardware.model import Device
+from flopgrid.hardware.system import System
+from flopgrid.runtimes import engine, images
+from flopgrid.runtimes.base import Channel, Installed, Listener, Runtime, Say, Seat
+from flopgrid.runtimes.container import NO_CDI, NO_TOOLKIT, ContainerChannel, settings_for
+from flopgrid.runtimes.failure import require_disk
+
+TOOLKIT_FILES = ("usr/bin/nvidia-container-runtime-hook", "usr/local/bin/nvidia-container-runtime-hook")
+CDI_FILES = ("etc/cdi/nvidia*", "var/run/cdi/nvidia*")
+
+
+class DockerRuntime(Runtime):
+    name = "docker"
+    inherits = False
+    local = True
+
+    def __init__(self, say: Say, client: docker.DockerClient | None, base: str | None, system: System) -> None:
+        """Without a client it can only describe."""
+        super().__init__(say)
+        self._client = client
+        self.base = base
+        self.system = system
+        self.podman = client is not None and engine.is_podman(client)
+
+    @cached_property
+    def client(self) -> docker.DockerClient:
+        assert self._client is not None
+        engine.sweep(self._client)
+        return self._client
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        return dict(self._client.info()) if self._client else {}
+
+    def adapt(self, device: Device) -> Device:
+        if not self.info or device.problem:
+            return device
+        if device.kind == "cuda":
+            files = CDI_FILES if self.podman else (*TOOLKIT_FILES, *CDI_FILES)
+            if not any(map(self.system.glob, files)) and "nvidia" not in (self.info.get("Runtimes") or {}):
+                return replace(device, problem=NO_CDI if self.podman else NO_TOOLKIT)
+        # On macOS and Windows the engine is in a VM, with fewer cores and less memory than the machine.
+        cpus, memory = self.info["NCPU"], int(0.9 * self.info["MemTotal"])
+        device = replace(device, host_memory=min(device.host_memory or memory, memory))
+        if device.cpu and cpus < len(device.cpu.cpus):
+            device = replace(
+                device, cpu=replace(device.cpu, cpus=tuple(range(cpus)), cores=min(cpus, device.cpu.cores))
+            )
+        return replace(device, memory=device.host_memory) if device.kind == "cpu" else device
+
+    def is_gone(self) -> bool:
+        try:
+            return not self.client.ping()
+        except engine.ENGINE_ERRORS:
+            return True
+
+    def free_disk(self) -> int | None:
+        root = Path(self.info.get("DockerRootDir") or "")
+        try:
+            return shutil.disk_usage(root).free if root.is_absolute() else None
+        except OSError:  # it is inside a VM
+            return None
+
+    def install(self, seat: Seat) -> Installed:
+        def check_disk() -> None:  # the install stage and the image both hold the stack until the build ends
+            require_disk(
+                seat.stack, self.free_disk(), 2 * seat.stack.disk_gb, "remove old images with `docker image prune -a`"
+            )
+
+        try:
+            builder = images.Builder(self.client, self.say)
+            if own := seat.contender.image:
+                pins, tag = "", builder.worker("own", builder.fetch(own))
+            else:
+                pins, base = seat.pins, images.base_image(seat.stack, self.base)
+                tag = builder.worker(seat.stack.name, builder.stack(seat.stack, pins, base, check_disk))
+            image_id = builder.fetch(tag)
+        except engine.ENGINE_ERRORS as error:
+            raise UnavailableError(f"the container engine failed while building {seat.stack.name}: {error}") from error
+        return Installed(image_id, pins, tag, image_id)
+
+    def start(self, seat: Seat, installed: Installed, listener: Listener) -> Channel:
+        return ContainerChannel(self.client, installed.location, settings_for(seat, self.podman, self.local), listener)
+
+    def describe(self, seat: Seat) -> list[str]:
+        stack, own = seat.stack, seat.contender.image
+        name, base = "own" if own else stack.name, own or images.base_image(stack, self.base)
+        builder = images.Builder(self._client, self.say) if self._client else None
+        # A tag follows the base image's id and the pins. Without them it is not known yet.
+        tag, state = f"flopgrid/{name}:HASH", "to build"
+        if builder and (base_id := builder.image_id(base)) and not seat.contender.version:
+            tag = images.worker_tag(name, base_id if own else images.stack_tag(stack, seat.pins, base_id))
+            state = "built" if builder.image_id(tag) else state
+        source = base if own else f"docker/{stack.device}.Dockerfile on {base}"
+        return [f"image {tag} ({state}, from {source})", settings_for(seat, self.podman, self.local).command_line(tag)]

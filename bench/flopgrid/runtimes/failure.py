@@ -1,0 +1,32 @@
+"""The errors of an install or image build that failed, or would."""
+
+import contextlib
+
+from flopgrid import paths
+from flopgrid.errors import UnavailableError
+from flopgrid.runtimes import mirrors
+from flopgrid.runtimes.stacks import Stack
+
+
+def require_disk(stack: Stack, free_bytes: int | None, needed_gb: float, fix: str) -> None:
+    if free_bytes is not None and free_bytes < needed_gb * 1e9:
+        raise UnavailableError(
+            f"too little disk: {stack.name} needs {needed_gb:g} GB to install, and {free_bytes / 1e9:.1f} GB is free. "
+            f"Free some, or {fix}"
+        )
+
+
+def install_failure(name: str, output: str) -> UnavailableError:
+    """Keep the output, without credentials, and name its most telling line."""
+    output = mirrors.redact(output, mirrors.pip_settings())
+    log = paths.cache_dir() / "logs" / f"{name.replace('/', '-')}.log"
+    with contextlib.suppress(OSError):
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.write_text(output, encoding="utf-8")
+    if "no space left" in output.lower():
+        return UnavailableError(f"installing {name} filled the disk. Free some space and run again")
+    lines = [line.strip() for line in output.splitlines() if line.strip()] or ["no output"]
+    telling = next((x for x in lines if x.lower().startswith(("error", "e: ", "×"))), lines[-1])
+    return UnavailableError(
+        f"installing {name} failed: {telling[:300]}. Check the network and your pip mirror settings; the log is {log}"
+    )

@@ -1,0 +1,179 @@
+"""Building images: a stack image from the pins, and on top of it one layer with the worker's code."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+import tarfile
+import tempfile
+import uuid
+from collections import deque
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
+from io import BytesIO
+from pathlib import Path
+from typing import IO, Any
+
+import docker
+from docker.errors import APIError, ImageNotFound
+
+from flopgrid import paths
+from flopgrid.errors import UnavailableError
+from flopgrid.runtimes import mirrors
+from flopgrid.runtimes.engine import STAGE_LABEL, owner
+from flopgrid.runtimes.failure import install_failure
+from flopgrid.runtimes.pins import digest, python_request
+from flopgrid.runtimes.stacks import Stack
+
+Files = Mapping[str, "Path | str"]  # a name in the build context, and a file or its text
+
+
+def dockerfile(stack: Stack) -> str:
+    return (paths.docker_dir() / f"{stack.device}.Dockerfile").read_text(encoding="utf-8")
+
+
+def base_image(stack: Stack, chosen: str | None) -> str:
+    """The user's base image, else the default that the stack's Dockerfile names."""
+    return chosen or re.findall(r"^ARG BASE_IMAGE=(\S+)", dockerfile(stack), re.MULTILINE)[0]
+
+
+def _stack_files(stack: Stack, pins: str) -> dict[str, str]:
+    return {
+        "Dockerfile": dockerfile(stack),
+        "system.sh": (paths.docker_dir() / "system.sh").read_text(encoding="utf-8"),
+        "build/stack.sh": (paths.docker_dir() / "stack.sh").read_text(encoding="utf-8"),
+        "build/install.py": Path(__file__).with_name("install.py").read_text(encoding="utf-8"),
+        "build/pins.txt": pins,
+    }
+
+
+def _stack_arguments(stack: Stack, pins: str) -> dict[str, str]:
+    return {"SYSTEM": " ".join(stack.system), "PYTHON": python_request(stack, pins), "TORCH_BUILD": stack.torch_build}
+
+
+def _worker_files() -> dict[str, str]:
+    return {
+        "Dockerfile": (paths.docker_dir() / "worker.Dockerfile").read_text(encoding="utf-8"),
+        **paths.worker_source(),
+    }
+
+
+def stack_tag(stack: Stack, pins: str, base_id: str) -> str:
+    content = digest(base_id, *_stack_files(stack, pins).values(), *_stack_arguments(stack, pins).values())
+    return f"flopgrid-stack/{stack.name}:{content}"
+
+
+def worker_tag(name: str, parent: str) -> str:
+    """The tag of the worker's code on `parent`, which is a stack's tag or the id of a user's image."""
+    return f"flopgrid/{name}:{digest(parent, *(part for item in _worker_files().items() for part in item))}"
+
+
+def _mirror_files(pins: str) -> dict[str, Path | str]:
+    """What the install stage needs of the user's mirror settings: variables, the CA bundle, and pinned wheels."""
+    settings = mirrors.pip_settings()
+    inside = mirrors.remote_only(settings)
+    files: dict[str, Path | str] = {}
+    pinned = {(name.replace("-", "_"), v) for name, v in re.findall(r"^([\w.-]+)==([^\s;]+)", pins, re.MULTILINE)}
+    for folder in filter(None, map(mirrors.local_path, settings.get("find-links", []))):
+        for wheel in folder.glob("*-*.whl"):
+            name, release = wheel.name.lower().split("-")[:2]
+            if (name, release.split("+")[0]) in pinned or name == "uv":
+                files[f"build/wheels/{wheel.name}"] = wheel
+    cert = settings.get("cert", [os.environ.get("SSL_CERT_FILE", "")])[0]
+    inside.pop("cert", None)
+    env = mirrors.variables(inside)
+    if files:
+        links = ["/build/wheels", *inside["find-links"]]
+        env.update(PIP_FIND_LINKS=" ".join(links), UV_FIND_LINKS=",".join(links))
+    if cert and Path(cert).is_file():
+        files["build/ca.pem"] = Path(cert)
+        env.update(PIP_CERT="/build/ca.pem", SSL_CERT_FILE="/build/ca.pem")
+    env.update({name: os.environ[name] for name in ("FLOPGRID_NO_TORCH_INDEX",) if name in os.environ})
+    env["UV_RELEASE"] = version("uv")
+    files["build/mirror.env"] = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
+    return files
+
+
+def _write_context(files: Files, archive: IO[bytes]) -> None:
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        for name, content in files.items():
+            entry = tarfile.TarInfo(name)
+            with content.open("rb") if isinstance(content, Path) else BytesIO(content.encode()) as stream:
+                entry.size = stream.seek(0, os.SEEK_END)
+                stream.seek(0)
+                tar.addfile(entry, stream)
+    archive.seek(0)
+
+
+class Builder:
+    """Builds what is missing on one engine."""
+
+    def __init__(self, client: docker.DockerClient, say: Callable[[str], None]) -> None:
+        self.client = client
+        self.say = say
+
+    def image_id(self, name: str) -> str | None:
+        try:
+            return str(self.client.api.inspect_image(name)["Id"])
+        except ImageNotFound:
+            return None
+
+    def fetch(self, name: str) -> str:
+        """The id of a base image or a user's image, pulled if the engine lacks it."""
+        try:
+            if found := self.image_id(name):
+                return found
+            if os.environ.get("FLOPGRID_NO_PULL"):
+                raise UnavailableError(f"the engine has no image {name}, and FLOPGRID_NO_PULL is set. Load it first")
+            self.say(f"Pulling {name}")
+            return str(self.client.images.pull(name).id)
+        except APIError as error:
+            raise UnavailableError(
+                f"cannot get the image {name}: {error.explanation}. Name one that the engine has or can pull "
+                "(the base is BASE_IMAGE=...), or use RUNTIME=venv"
+            ) from error
+
+    def stack(self, stack: Stack, pins: str, base: str, before_build: Callable[[], None]) -> str:
+        """The tag of the stack's image, built if need be."""
+        tag = stack_tag(stack, pins, self.fetch(base))
+        if self.image_id(tag):
+            return tag
+        before_build()
+        self.say(f"Building the {stack.name} image on {base} (once, up to {stack.disk_gb:g} GB)")
+        stage = f"{owner()}/{uuid.uuid4().hex}"
+        # Docker keeps its predefined proxy arguments out of an image's history.
+        proxies = {name: os.environ[name] for name in mirrors.PROXIES if name in os.environ}
+        arguments = {**_stack_arguments(stack, pins), **proxies, "BASE_IMAGE": base, "STAGE": stage}
+        try:
+            self._build(tag, {**_stack_files(stack, pins), **_mirror_files(pins)}, arguments)
+        finally:
+            self._remove_install_stage(stage)
+        return tag
+
+    def worker(self, name: str, parent: str) -> str:
+        """The tag of the image that adds the worker's code to `parent`, built if need be."""
+        tag = worker_tag(name, parent)
+        if not self.image_id(tag):
+            self._build(tag, _worker_files(), {"STACK_IMAGE": parent})
+        return tag
+
+    def _remove_install_stage(self, stage: str) -> None:
+        """The install stage holds the mirror settings, credentials included, so it may not stay in the cache."""
+        with contextlib.suppress(APIError, OSError):
+            for image in self.client.api.images(filters={"label": f"{STAGE_LABEL}={stage}"}):
+                self.client.api.remove_image(image["Id"], force=True)
+
+    def _build(self, tag: str, files: Files, arguments: dict[str, str]) -> None:
+        tail: deque[str] = deque(maxlen=400)
+        with tempfile.TemporaryFile() as context:
+            _write_context(files, context)
+            options: dict[str, Any] = {"custom_context": True, "rm": True, "forcerm": True, "decode": True}
+            # The host's network, so that a mirror or proxy on its loopback is reached as pip would reach it.
+            for event in self.client.api.build(
+                fileobj=context, tag=tag, buildargs=arguments, network_mode="host", **options
+            ):
+                tail.append(event.get("stream") or event.get("error") or "")
+                if "error" in event:
+                    raise install_failure(tag.split(":")[0], re.sub(r"\x1b\[[\d;]*m", "", "".join(tail)))

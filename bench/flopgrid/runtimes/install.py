@@ -1,0 +1,52 @@
+"""Install a stack's pins into an interpreter with uv.
+
+Images, venvs and tox all run this file as a script, so it imports only the standard library.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+
+def _uv_install(python: str, *arguments: str, quiet: bool = False) -> bool:
+    offline = ["--no-index"] if os.environ.get("FLOPGRID_NO_INDEX") and "--no-index" not in arguments else []
+    command = [sys.executable, "-m", "uv", "pip", "install", "--no-config", "--python", python, *offline, *arguments]
+    return subprocess.run(command, check=False, stderr=subprocess.DEVNULL if quiet else None).returncode == 0
+
+
+def _install_torch_build(python: str, pins: str, build: str) -> bool:
+    """Put a CPU or ROCm build of torch in place first, so that the pins do not bring the CUDA build."""
+    pin = re.search(r"^torch==[^\s;]+", pins, re.MULTILINE)
+    if pin is None:
+        return True
+    if build != "cpu":
+        return _uv_install(python, "--torch-backend", build, pin[0])
+    if sys.platform != "linux":
+        return True  # elsewhere the default build is the CPU build
+    if os.environ.get("UV_FIND_LINKS") and _uv_install(python, "--no-index", "--no-deps", pin[0], quiet=True):
+        return True
+    mirror_only = any(map(os.environ.get, ("UV_DEFAULT_INDEX", "FLOPGRID_NO_INDEX", "FLOPGRID_NO_TORCH_INDEX")))
+    if mirror_only or not _uv_install(python, "--no-deps", "--torch-backend", "cpu", pin[0]):
+        print("No CPU build of torch is within reach: installing the default build, which is larger.", flush=True)
+    return True
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pins", type=Path)
+    parser.add_argument("--python", required=True)
+    parser.add_argument("--torch-build", default="")
+    parser.add_argument("--compile", action="store_true", help="write bytecode now, where it cannot be written later")
+    args = parser.parse_args()
+    if args.torch_build and not _install_torch_build(args.python, args.pins.read_text(), args.torch_build):
+        return 1
+    return 0 if _uv_install(args.python, "-r", str(args.pins), *["--compile-bytecode"] * args.compile) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

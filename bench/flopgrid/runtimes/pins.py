@@ -1,0 +1,94 @@
+"""Pins: the shipped ones, and those resolved for a contender's own version.
+
+`python -m flopgrid.runtimes.pins [STACK...]` rewrites the shipped pins.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import subprocess
+import sys
+
+from flopgrid import paths
+from flopgrid.errors import UnavailableError
+from flopgrid.runtimes import mirrors
+from flopgrid.runtimes.stacks import STACKS, Stack
+
+_EVERYWHERE = ("numpy", "threadpoolctl")
+_CUDA_PACKAGES = re.compile(r"(nvidia-|cuda-|triton==)")  # what only the default build of torch needs
+
+
+def digest(*parts: str | bytes) -> str:
+    """A short name for some content."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
+    return hasher.hexdigest()[:12]
+
+
+def uv_environment(settings: mirrors.Settings) -> dict[str, str]:
+    """The environment for running uv here. Its own variables, where the user set them, beat pip's."""
+    return {**os.environ, **mirrors.variables(settings), **{k: v for k, v in os.environ.items() if k.startswith("UV_")}}
+
+
+def _requirements(stack: Stack, version: str | None) -> str:
+    lines = [line.format(version or stack.version) for line in stack.requires]
+    if version and stack.framework == "jax":
+        lines = [re.sub(r"==[\d.]+;", f"=={version};", line) for line in lines]
+    return "\n".join([*lines, *_EVERYWHERE])
+
+
+def resolve(stack: Stack, version: str | None = None) -> str:
+    """Pins for every platform and Python of the stack, with no download address in them."""
+    settings = mirrors.pip_settings()
+    offline = ["--no-index"] if "no-index" in settings else []
+    command = [sys.executable, "-m", "uv", "pip", "compile", "-", "--no-config", "--universal", "--no-header", *offline]
+    # Local folders hold wheels for one platform, which would narrow the result to it.
+    env = uv_environment(settings if offline else mirrors.remote_only(settings))
+    if not offline and not any(mirrors.local_path(s) is None for s in settings.get("find-links", [])):
+        env.pop("UV_FIND_LINKS", None)
+    for minor in range(int(stack.python[0][2:]), int(stack.python[1][2:]) + 1):
+        done = subprocess.run(
+            [*command, "--no-annotate", "--python-version", f"3.{minor}"],
+            input=_requirements(stack, version), env=env, capture_output=True, text=True, check=False,
+        )  # fmt: skip
+        if done.returncode == 0:
+            lines = [x for x in done.stdout.splitlines() if not (stack.torch_build and _CUDA_PACKAGES.match(x))]
+            return "\n".join([f"# {stack.name}, resolved by flopgrid. python>=3.{minor}", *lines, ""])
+    why = " ".join(mirrors.redact(done.stderr, settings).split())[:400]
+    raise UnavailableError(
+        f"{stack.framework} {version or stack.version} cannot be installed for {stack.device}: {why}"
+    )
+
+
+def python_range(stack: Stack, pins: str) -> tuple[str, str]:
+    """The oldest and newest Python that these pins serve."""
+    oldest = re.search(r"python>=(3\.\d+)", pins)
+    return oldest[1] if oldest else stack.python[0], stack.python[1]
+
+
+def python_request(stack: Stack, pins: str) -> str:
+    """The same range, as uv reads it."""
+    oldest, newest = python_range(stack, pins)
+    return f">={oldest},<3.{int(newest[2:]) + 1}"
+
+
+def pins_for(stack: Stack, version: str | None = None) -> str:
+    """The shipped pins, or for another version pins that are resolved once and then kept."""
+    if version is None:
+        return (paths.docker_dir() / "stacks" / f"{stack.name}.txt").read_text(encoding="utf-8")
+    kept = paths.cache_dir() / "pins" / f"{stack.name}-{version}-{digest(_requirements(stack, version))}.txt"
+    if not kept.exists():
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        partial = kept.with_suffix(f".{os.getpid()}")
+        partial.write_text(resolve(stack, version), encoding="utf-8")
+        partial.replace(kept)
+    return kept.read_text(encoding="utf-8")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or STACKS:
+        (paths.docker_dir() / "stacks" / f"{name}.txt").write_text(resolve(STACKS[name]), encoding="utf-8")
+        print(name)

@@ -1,0 +1,117 @@
+"""One virtual environment per stack, from the same pins as the images."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+
+from flopgrid import paths
+from flopgrid.errors import UnavailableError
+from flopgrid.runtimes import environment, mirrors
+from flopgrid.runtimes.base import Channel, Installed, Listener, Runtime, Seat
+from flopgrid.runtimes.current import shell_line
+from flopgrid.runtimes.failure import install_failure, require_disk
+from flopgrid.runtimes.pins import digest, python_range, python_request, uv_environment
+from flopgrid.runtimes.process import ProcessChannel
+from flopgrid.runtimes.stacks import Stack
+
+_COMPLETE = ".flopgrid-complete"
+
+
+def folder_for(stack: Stack, pins: str) -> Path:
+    # A home folder may be shared between machines of different kinds.
+    return paths.cache_dir() / "venvs" / f"{stack.name}-{digest(pins, sys.platform, platform.machine())}"
+
+
+def python_in(folder: Path) -> Path:
+    return folder / "Scripts" / "python.exe" if os.name == "nt" else folder / "bin" / "python"
+
+
+def is_ready(folder: Path) -> bool:
+    return (folder / _COMPLETE).exists() and python_in(folder).exists()
+
+
+def _interpreter(stack: Stack, pins: str) -> str:
+    """This Python if it fits, else one of pyenv's, else a request with which uv searches and may download."""
+    oldest, newest = (int(version[2:]) for version in python_range(stack, pins))
+    if oldest <= sys.version_info.minor <= newest:
+        return sys.executable
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    found = [
+        path for minor in range(oldest, newest + 1) for path in sorted(pyenv.glob(f"versions/3.{minor}.*/bin/python"))
+    ]
+    return str(found[-1]) if found else python_request(stack, pins)
+
+
+class VenvRuntime(Runtime):
+    name = "venv"
+
+    def install(self, seat: Seat) -> Installed:
+        if seat.contender.image:
+            raise UnavailableError("a contender with its own image needs RUNTIME=docker")
+        pins = seat.pins
+        folder = folder_for(seat.stack, pins)
+        if not is_ready(folder):
+            try:
+                folder.parent.mkdir(parents=True, exist_ok=True)
+                with FileLock(f"{folder}.lock"):
+                    if not is_ready(folder):
+                        self._create(seat.stack, pins, folder)
+            except OSError as error:
+                raise UnavailableError(
+                    f"cannot write {folder}: {error.strerror}. Set FLOPGRID_CACHE to another folder"
+                ) from error
+        return Installed(str(python_in(folder)), pins)
+
+    def _create(self, stack: Stack, pins: str, folder: Path) -> None:
+        require_disk(stack, shutil.disk_usage(folder.parent).free, stack.disk_gb, "set FLOPGRID_CACHE to a larger disk")
+        self.say(f"Installing {stack.name} into a venv (once, up to {stack.disk_gb:g} GB)")
+        shutil.rmtree(folder, ignore_errors=True)  # what an interrupted install left
+        env = uv_environment(mirrors.pip_settings())
+
+        def run(*arguments: str) -> subprocess.CompletedProcess[str]:
+            return subprocess.run(
+                [sys.executable, *arguments],
+                env=env,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                check=False,
+            )
+
+        made = run(
+            "-m", "uv", "venv", "--no-config", "--no-project", "--python", _interpreter(stack, pins), str(folder)
+        )
+        if made.returncode:
+            oldest, newest = python_range(stack, pins)
+            raise UnavailableError(
+                f"{stack.name} needs Python {oldest} to {newest}, and none was found or could be downloaded. "
+                "Put one on the PATH, or use RUNTIME=docker"
+            )
+        (folder / "pins.txt").write_text(pins, encoding="utf-8")
+        installer = [str(Path(__file__).with_name("install.py")), str(folder / "pins.txt"), "--compile"]
+        done = run(*installer, "--python", str(folder), "--torch-build", stack.torch_build)
+        if done.returncode:
+            raise install_failure(stack.name, done.stdout)
+        (folder / _COMPLETE).touch()
+
+    def start(self, seat: Seat, installed: Installed, listener: Listener) -> Channel:
+        inherited = {k: v for k, v in environment.inherited().items() if k not in ("PYTHONPATH", "PYTHONHOME")}
+        return ProcessChannel(
+            [installed.location, str(paths.WORKER)], {**inherited, **environment.variables(seat)}, listener
+        )
+
+    def describe(self, seat: Seat) -> list[str]:
+        own = seat.contender.version
+        folder = paths.cache_dir() / "venvs" / f"{seat.stack.name}-{own}" if own else folder_for(seat.stack, seat.pins)
+        state = "pins to resolve" if own else "installed" if is_ready(folder) else "to install"
+        return [
+            f"venv {folder} ({state})",
+            shell_line(environment.variables(seat), [str(python_in(folder)), str(paths.WORKER)]),
+        ]

@@ -1,0 +1,118 @@
+"""Contenders, from `FRAMEWORK=jax==0.9.0,torch` and from a spec's [[contender]] tables."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from flopgrid.errors import UsageError
+from flopgrid.spec import values
+from flopgrid.spec.model import MAX_CONTENDERS, Contender
+from flopgrid.spec.names import FRAMEWORK, MODE, Vocabulary, quoted
+
+threads = values.whole(1, 4096)
+
+
+def _version(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[0-9]+(\.[0-9]+){0,3}((a|b|rc|\.post|\.dev)[0-9]+)?", value):
+        raise UsageError(f'{quoted(value)} is not a version. Write it like "0.9.0"')
+    return value
+
+
+def _image(value: object) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w./:@-]*", name := values.text(value), re.ASCII) or ".." in name:
+        raise UsageError(f"{quoted(value)} is not the name of an image")
+    return name
+
+
+def _variables(value: object) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise UsageError('it must be a table, like { OMP_WAIT_POLICY = "active" }')
+    for name, setting in value.items():
+        if (
+            not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)
+            or isinstance(setting, (dict, list))
+            or "\0" in str(setting)
+        ):
+            raise UsageError(f"{quoted(name)} = {quoted(setting)} is not an environment variable")
+    return {name: str(s).lower() if isinstance(s, bool) else str(s) for name, s in value.items()}
+
+
+def from_text(value: object) -> Contender:
+    name, equals, version = str(value).partition("=")
+    if re.search(r"[<>~!]", name):
+        raise UsageError(f"{quoted(value)}: name one exact version, like jax==0.9.0")
+    framework = FRAMEWORK(name)
+    if not equals:
+        return Contender(framework, framework)
+    exact = _version(version.removeprefix("="))
+    return Contender(f"{framework}=={exact}", framework, exact)
+
+
+_READERS: dict[str, Callable[[object], Any]] = {
+    "name": values.text,
+    "framework": from_text,
+    "version": _version,
+    "image": _image,
+    "threads": threads,
+    "mode": MODE,
+    "env": _variables,
+}
+_KEY = Vocabulary("contender key", tuple(_READERS), {"environment": "env"})
+
+
+def from_table(table: object) -> Contender:
+    if not isinstance(table, dict):
+        raise UsageError("each contender is a [[contender]] table with at least a framework")
+    given = {}
+    for key, value in table.items():
+        key = _KEY(key)
+        try:
+            given[key] = _READERS[key](value)
+        except UsageError as error:
+            raise UsageError(f"{key}: {error}") from None
+    if "framework" not in given:
+        raise UsageError(f"a contender needs a framework: one of {', '.join(FRAMEWORK.choices)}")
+    contender: Contender = replace(given.pop("framework"), **given)
+    if contender.version and contender.image:
+        raise UsageError(f"{quoted(contender.name)} has a version and an image, but an image brings its own version")
+    return contender if "name" in given else _named(contender)
+
+
+def _named(c: Contender) -> Contender:
+    parts = [f"{c.framework}=={c.version}" if c.version else c.framework, c.image, c.mode != "auto" and c.mode]
+    parts += [c.threads and f"{c.threads}t", *c.env]
+    return replace(c, name=" ".join(part for part in parts if isinstance(part, str)))
+
+
+def select(from_spec: tuple[Contender, ...], asked: tuple[Contender, ...]) -> tuple[Contender, ...]:
+    """`--framework torch` keeps the spec's own torch contenders, if it has any."""
+    chosen: list[Contender] = []
+    for wanted in asked:
+        own = [c for c in from_spec if c.framework == wanted.framework and wanted.version in (None, c.version)]
+        chosen += [c for c in own or [wanted] if c not in chosen]
+    return tuple(chosen)
+
+
+def vary(contenders: tuple[Contender, ...], setting: str, choices: tuple[Any, ...]) -> tuple[Contender, ...]:
+    """One contender for each choice of mode or threads. A contender with its own setting keeps it."""
+    varied = []
+    for contender in contenders:
+        if getattr(contender, setting) not in (None, "auto"):
+            varied.append(contender)
+            continue
+        for choice in choices:
+            suffix = f"{choice}t" if setting == "threads" else choice
+            varied.append(replace(contender, name=f"{contender.name} {suffix}", **{setting: choice}))
+    return tuple(varied)
+
+
+def check(contenders: tuple[Contender, ...]) -> None:
+    if len(contenders) > MAX_CONTENDERS:
+        raise UsageError(f"{len(contenders)} contenders are too many: a run may have {MAX_CONTENDERS}")
+    for name, count in Counter(c.name for c in contenders).items():
+        if count > 1:
+            raise UsageError(f"{count} contenders are called {quoted(name)}. Give each its own name")

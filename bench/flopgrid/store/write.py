@@ -1,0 +1,111 @@
+"""Writes a run so that a kill or a full disk at any moment leaves everything before it readable."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import threading
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from flopgrid import __version__
+from flopgrid.errors import FlopgridError, UsageError
+from flopgrid.store.records import CELLS, ENVIRONMENTS, FORMAT, MANIFEST, Cell, Environment, Manifest
+
+
+def now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def new_manifest(command: str, **fields: Any) -> Manifest:
+    run_id = f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+    return Manifest(FORMAT, run_id, now(), __version__, command, **fields)
+
+
+def refuse_existing(folder: Path) -> None:
+    try:
+        taken = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
+    except OSError as error:
+        raise UsageError(f"cannot use {folder}: {error.strerror}") from None
+    if taken:
+        resume = f", or finish that run with --resume {folder}" if (folder / MANIFEST).exists() else ""
+        raise UsageError(f"{folder} is not empty, and is never overwritten. Choose another --out{resume}")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Either all of the new file, or the old one."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+class RunWriter:
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        self._lock = threading.Lock()  # hosts run side by side
+        self._environments: set[str] = set()
+
+    @classmethod
+    def create(cls, folder: Path, manifest: Manifest) -> RunWriter:
+        refuse_existing(folder)
+        try:
+            write_whole(folder / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n")
+        except OSError as error:
+            raise FlopgridError(f"cannot write to {folder}: {error.strerror}. Choose another --out") from None
+        return cls(folder, manifest)
+
+    @classmethod
+    def reopen(cls, folder: Path, manifest: Manifest) -> RunWriter:
+        """Carry on after an interruption, which may have cut the last line short."""
+        writer = cls(folder, manifest)
+        with writer._saving():
+            for path in filter(Path.exists, (folder / CELLS, folder / ENVIRONMENTS)):
+                whole, newline, rest = path.read_bytes().rpartition(b"\n")
+                try:
+                    msgspec.json.decode(rest)
+                    writer._append(path.name, b"\n")  # only its newline is missing
+                except msgspec.DecodeError:
+                    os.truncate(path, len(whole + newline))
+        return writer
+
+    @contextlib.contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise FlopgridError(
+                f"cannot write to {self.folder}: {error.strerror}. What was measured so far is safe. "
+                f"Make room, then: flopgrid run --resume {self.folder}"
+            ) from None
+
+    def _append(self, name: str, data: bytes) -> None:
+        with self._lock, self._saving(), (self.folder / name).open("ab") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def add_cells(self, cells: Iterable[Cell]) -> None:
+        self._append(CELLS, msgspec.json.Encoder().encode_lines(list(cells)))
+
+    def add_environment(self, environment: Environment) -> None:
+        if environment.id not in self._environments:
+            self._append(ENVIRONMENTS, msgspec.json.encode(environment) + b"\n")
+            self._environments.add(environment.id)
+
+    def add_file(self, name: str, text: str) -> None:
+        with self._lock, self._saving():
+            write_whole(self.folder / name, text.encode())

@@ -1,0 +1,50 @@
+"""Users' text files, however their editor saved them."""
+
+from __future__ import annotations
+
+import codecs
+import sys
+from pathlib import Path
+from typing import Any
+
+from flopgrid.errors import UsageError
+
+MAX_BYTES = 64 << 20
+
+
+def read_text(path: Path) -> str:
+    """UTF-8 with or without a BOM, UTF-16 with one, or Windows-1252; with any line ending."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{path} is over {MAX_BYTES >> 20} MB, so it can hardly be the file that was meant")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", "replace")
+    elif b"\0" in data:
+        raise UsageError(f"{path} is not a text file. Save it as plain text (from a spreadsheet: CSV UTF-8)")
+    else:
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = data.decode("cp1252", "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    text = read_text(path)
+    try:
+        table: dict[str, Any] = tomllib.loads(text.replace("\xa0", " "))
+    except (ValueError, RecursionError) as error:
+        curly = any(mark in text for mark in "“”‘’")
+        hint = (
+            'It has curly quotes: use straight ones (")' if curly else 'Text goes in quotes: sizes = [512, "64x64x8"]'
+        )
+        raise UsageError(f"{path} is not valid TOML: {error}. {hint}") from None
+    return table

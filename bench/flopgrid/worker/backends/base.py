@@ -1,0 +1,151 @@
+"""The protocol of a backend: how to place, multiply, wait, fetch and describe. Timing and proof are not its job."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..operands import Array
+from ..outcomes import UnsupportedError
+from ..precisions import Precision
+
+Tensor = Any
+Kernel = Callable[..., Tensor]
+Kernels = dict[str, Kernel]  # by "<mode>" or "<mode>+<trick>"; the first is what a user would write
+
+# Where a framework does not tell its GPU's L2 size. A B200 has 126 MB, and older cards less.
+ASSUMED_CACHE_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class Config:
+    backend: str
+    device: str = "cpu"  # cpu, cuda, tpu or rocm. The host hides all cards but the ones to use
+    threads: int = 1
+    mode: str = "auto"
+    tuning: bool = True
+    capability: float = 0
+    generation: str = ""
+    uuid: str = ""
+    devices: int = 1  # how many the scaling workloads will use
+
+
+@dataclass(frozen=True)
+class Product:
+    precision: Precision
+    m: int
+    n: int
+    k: int
+    batch: int = 1
+    layout: str = "NN"  # T: that operand is stored transposed
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.batch, self.m, self.n) if self.batch > 1 else (self.m, self.n)
+
+    @property
+    def transposed(self) -> tuple[bool, bool]:
+        return self.layout[0] == "T", self.layout[1] == "T"
+
+
+class Backend(ABC):
+    name: str
+    on_request: tuple[str, ...] = ()  # modes that take too long to compile for tuning to try them unasked
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.sample_s = 2e-3 if config.device == "cpu" else 1e-2  # an accelerator's wait costs more
+        self.cache_bytes = ASSUMED_CACHE_BYTES if config.device in ("cuda", "rocm") else 0
+
+    @abstractmethod
+    def describe(self) -> dict[str, str]:
+        """The framework's `version`, its kernel `library`, and the `device_name` that it sees."""
+
+    @abstractmethod
+    def place(self, values: Array, dtype: str) -> Tensor:
+        """A new copy of `values` on the device, complete when this returns. The cast to `dtype` is exact."""
+
+    @abstractmethod
+    def kernels(self, product: Product) -> Kernels:
+        """Functions of the two stored operands, or UnsupportedError. Nothing is compiled or allocated until a call."""
+
+    @abstractmethod
+    def adders(self, like: Tensor) -> Kernels:
+        """Functions that add two tensors."""
+
+    @abstractmethod
+    def narrow(self, tensor: Tensor, scale: float, dtype: str) -> Tensor:
+        """tensor·scale, rounded to `dtype`: the step between two products of a chain."""
+
+    @abstractmethod
+    def wait(self, result: Tensor) -> None:
+        """Return once `result` and all work before it is complete."""
+
+    @abstractmethod
+    def fetch(self, result: Tensor) -> Array:
+        """The values on the host, widened where NumPy lacks the type."""
+
+    @abstractmethod
+    def type_of(self, result: Tensor) -> str: ...
+
+    @abstractmethod
+    def device_of(self, result: Tensor) -> str: ...
+
+    def peek(self, result: Tensor) -> None:
+        """Bring one element to the host, which no framework can do before it is computed."""
+        self.fetch(result[(slice(-1, None),) * len(result.shape)])
+
+    def upload(self, values: Array) -> Tensor:
+        return self.place(values, "float32")
+
+    def download(self, tensor: Tensor) -> Array:
+        """Like `fetch`, but never answered from a copy that the framework kept on the host."""
+        return self.fetch(tensor)
+
+    def set_precision(self, precision: Precision) -> None:  # noqa: B027 - most precisions are a matter of types alone
+        """Set the process-wide switches that decide what a float32 product computes."""
+
+    def start_events(self) -> Callable[[], float] | None:
+        """Start the device's own clock, if it has one. The function returned stops it and gives seconds."""
+        return None
+
+    def explain(self, precision: Precision) -> dict[str, str]:
+        """What is known of how this is `computed`, and whether its `arithmetic` is native or emulated."""
+        if self.config.device == "tpu" and precision.name in ("fp32", "fp16"):
+            return {"computed": "six bf16 passes", "arithmetic": "emulated"}
+        return {}
+
+    def in_mode(self, kernels: Kernels) -> Kernels:
+        """The kernels that the contender's mode allows."""
+        mode = self.config.mode
+        modes = {name: name.split("+")[0] for name in kernels}
+        allowed = [n for n, its in modes.items() if its == mode or (mode == "auto" and its not in self.on_request)]
+        if not allowed:
+            have = " or ".join(dict.fromkeys(modes.values()))
+            raise UnsupportedError(f"{self.name} has no {mode} mode for this; it has {have}")
+        return {name: kernels[name] for name in allowed}
+
+
+def oriented(multiply: Kernel, product: Product) -> Kernel:
+    """`multiply` on transposed views where the layout says so. Plain operands pay for no extra call."""
+    return {
+        "NN": multiply,
+        "NT": lambda a, b: multiply(a, b.swapaxes(-1, -2)),
+        "TN": lambda a, b: multiply(a.swapaxes(-1, -2), b),
+        "TT": lambda a, b: multiply(a.swapaxes(-1, -2), b.swapaxes(-1, -2)),
+    }[product.layout]
+
+
+def into(function: Kernel, allocate: Callable[[], Tensor]) -> Kernel:
+    """`function` writing to one output, which the first call allocates."""
+    out = None
+
+    def call(a: Tensor, b: Tensor) -> Tensor:
+        nonlocal out
+        if out is None:
+            out = allocate()
+        return function(a, b, out=out)
+
+    return call

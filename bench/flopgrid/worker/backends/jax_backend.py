@@ -1,0 +1,105 @@
+"""JAX, on every kind of device."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..operands import Array
+from ..outcomes import MissingError
+from ..precisions import NUMBERS, Precision
+from .base import Backend, Config, Kernel, Kernels, Product, Tensor
+
+
+def program(product: Product, device: str) -> Kernel:
+    """The product as a function of its two stored operands, for a device of this kind."""
+    precision = product.precision
+    lead = 1 if product.batch > 1 else 0
+    a_transposed, b_transposed = product.transposed
+    contract = ((lead + (not a_transposed),), (lead + b_transposed,))
+    numbers = (contract, (tuple(range(lead)),) * 2)
+    setting: Any = None  # out of the box: TF32 on a recent GPU, one bf16 pass on a TPU
+    if precision.name == "tf32":
+        setting = jax.lax.DotAlgorithmPreset.TF32_TF32_F32
+    elif precision.name == "fp32" or (precision.name == "fp16" and device == "tpu"):
+        setting = jax.lax.Precision.HIGHEST  # a TPU would otherwise round fp16 to bf16
+    output = jnp.dtype(precision.output)
+
+    def multiply(a: Tensor, b: Tensor) -> Tensor:
+        weights = b.astype(a.dtype) if precision.weights else b
+        return jax.lax.dot_general(a, weights, numbers, precision=setting, preferred_element_type=output)
+
+    return multiply
+
+
+class JaxBackend(Backend):
+    name = "JAX"
+    on_request = ("eager",)  # it dispatches the same compiled program, more slowly
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        if config.device == "cpu":
+            if config.devices > 1:
+                jax.config.update("jax_num_cpu_devices", config.devices)
+            if config.tuning:
+                jax.config.update("jax_cpu_enable_async_dispatch", False)  # spares each call a hand-over
+        try:
+            self.device = jax.local_devices(backend=config.device)[0]
+        except RuntimeError as error:
+            raise MissingError(f"JAX cannot open the {config.device}: {' '.join(str(error).split())[:300]}") from error
+
+    def describe(self) -> dict[str, str]:
+        library = f"XLA, {' '.join(self.device.client.platform_version.split())}".removesuffix(", cpu")
+        return {"version": jax.__version__, "library": library, "device_name": self.device.device_kind}
+
+    def set_precision(self, precision: Precision) -> None:
+        jax.config.update("jax_enable_x64", precision.name == "fp64")  # or float64 becomes float32 without a word
+
+    def place(self, values: Array, dtype: str) -> Tensor:
+        return jax.device_put(values.astype(jnp.dtype(dtype)), self.device).block_until_ready()
+
+    def modes(self, function: Kernel) -> Kernels:
+        kernels = {"compiled": jax.jit(function), "eager": function}
+        if self.config.device != "cpu" or self.config.tuning:
+            return kernels
+        # Queued CPU programs may overlap, and then waiting for the last is not waiting for all.
+        return {name: lambda a, b, f=f: f(a, b).block_until_ready() for name, f in kernels.items()}
+
+    def kernels(self, product: Product) -> Kernels:
+        return self.modes(program(product, self.config.device))
+
+    def adders(self, like: Tensor) -> Kernels:
+        return self.modes(jnp.add)
+
+    def narrow(self, tensor: Tensor, scale: float, dtype: str) -> Tensor:
+        scaled = tensor * scale
+        if dtype == "int8":
+            scaled = jnp.clip(jnp.round(scaled), -NUMBERS[dtype].largest, NUMBERS[dtype].largest)
+        return scaled.astype(jnp.dtype(dtype))
+
+    def wait(self, result: Tensor) -> None:
+        jax.block_until_ready(result)
+
+    def fetch(self, result: Tensor) -> Array:
+        values = np.asarray(result)
+        return values.astype(np.float32) if values.dtype == jnp.bfloat16 else values
+
+    def upload(self, values: Array) -> Tensor:
+        return jax.device_put(values, self.device).block_until_ready()
+
+    def download(self, tensor: Tensor) -> Array:
+        return np.asarray(jnp.copy(tensor))  # an array keeps its host copy, so each call needs a new array
+
+    def type_of(self, result: Tensor) -> str:
+        return str(result.dtype.name)
+
+    def device_of(self, result: Tensor) -> str:
+        platform = str(next(iter(result.devices())).platform)
+        return self.config.device if platform == "gpu" and self.config.device in ("cuda", "rocm") else platform
+
+
+def create(config: Config) -> Backend:
+    return JaxBackend(config)

@@ -1,0 +1,132 @@
+"""TensorFlow on the CPU and CUDA. The TPU backend builds on it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..operands import Array
+from ..outcomes import MissingError, UnsupportedError
+from ..precisions import NUMBERS, Precision
+from .base import Backend, Config, Kernel, Kernels, Product, Tensor
+
+_KINDS = {"CPU": "cpu", "GPU": "cuda", "TPU": "tpu"}
+
+
+def program(product: Product) -> Kernel:
+    """The product as a function of its two stored operands."""
+    precision = product.precision
+    if precision.name in ("fp8", "int4"):
+        raise UnsupportedError(f"TensorFlow's matmul does not accept {precision.name}")
+    a_transposed, b_transposed = product.transposed
+    options = {"output_type": tf.int32} if precision.name == "int8" else {}
+    return lambda a, b: tf.linalg.matmul(a, b, transpose_a=a_transposed, transpose_b=b_transposed, **options)
+
+
+def traced(function: Kernel, xla: bool) -> Kernel:
+    """`function` as a graph that is traced at its first call. Later calls skip the search for a matching trace."""
+    concrete = None
+
+    def call(a: Tensor, b: Tensor) -> Tensor:
+        nonlocal concrete
+        if concrete is None:
+            concrete = tf.function(function, jit_compile=xla, autograph=False).get_concrete_function(a, b)
+        return concrete(a, b)
+
+    return call
+
+
+class TfBackend(Backend):
+    name = "TensorFlow"
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        tf.config.set_soft_device_placement(False)
+        if config.tuning:
+            tf.config.threading.set_intra_op_parallelism_threads(config.threads)
+        self.tf32_by_default = tf.config.experimental.tensor_float_32_execution_enabled()
+        self.device = self.open()
+        self.scope = tf.device(self.device)
+        self.scope.__enter__()  # for the life of the process: entering it for each call would be timed
+
+    def open(self) -> str:
+        if self.config.device == "cpu":
+            tf.config.set_visible_devices([], "GPU")
+            if self.config.devices > 1:
+                parts = [tf.config.LogicalDeviceConfiguration()] * self.config.devices
+                tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
+            return "/CPU:0"
+        if not tf.config.list_physical_devices("GPU"):
+            built = tf.test.is_built_with_cuda()
+            raise MissingError("TensorFlow " + ("finds no GPU, or not its CUDA libraries" if built else "has no CUDA"))
+        return "/GPU:0"
+
+    def describe(self) -> dict[str, str]:
+        library, name = "Eigen with oneDNN kernels, or XLA", "cpu"
+        if self.config.device == "cuda":
+            details = tf.config.experimental.get_device_details(tf.config.list_physical_devices("GPU")[0])
+            library, name = "cuBLAS, or XLA", details.get("device_name", "GPU")
+        return {"version": tf.__version__, "library": library, "device_name": name}
+
+    def set_precision(self, precision: Precision) -> None:
+        # On a TPU the same switch chooses between one bf16 pass and six.
+        allowed = self.tf32_by_default if precision.name == "default" else precision.name == "tf32"
+        tf.config.experimental.enable_tensor_float_32_execution(allowed or precision.name in ("bf16", "int8"))
+
+    def place(self, values: Array, dtype: str) -> Tensor:
+        placed = self.upload(values.astype(tf.as_dtype(dtype).as_numpy_dtype))
+        self.wait(placed)
+        return placed
+
+    def upload(self, values: Array) -> Tensor:
+        with tf.device("/CPU:0"):
+            host = tf.constant(values)
+        return tf.identity(host)
+
+    def modes(self, function: Kernel) -> Kernels:
+        return {"eager": function, "compiled": traced(function, xla=False), "xla": traced(function, xla=True)}
+
+    def kernels(self, product: Product) -> Kernels:
+        kernels = self.modes(program(product))
+        if product.precision.name == "int8" and self.config.device != "cpu":
+            return {"xla": kernels["xla"]}  # the int8 kernel is registered for the CPU alone
+        return kernels
+
+    def adders(self, like: Tensor) -> Kernels:
+        return self.modes(lambda a, b: a + b)
+
+    def narrow(self, tensor: Tensor, scale: float, dtype: str) -> Tensor:
+        if dtype != "int8":
+            return tensor * scale
+        largest = NUMBERS[dtype].largest
+        return tf.cast(tf.clip_by_value(tf.round(tf.cast(tensor, tf.float32) * scale), -largest, largest), tf.int8)
+
+    def wait(self, result: Tensor) -> None:
+        if self.config.device != "cpu":
+            tf.test.experimental.sync_devices()
+
+    def fetch(self, result: Tensor) -> Array:
+        values: Any = np.asarray(result.numpy())
+        return values.astype(np.float32) if result.dtype == tf.bfloat16 else values  # type: ignore[no-any-return]
+
+    def download(self, tensor: Tensor) -> Array:
+        return self.fetch(tensor + 0.0)  # a tensor keeps its host copy, so each call needs a new tensor
+
+    def type_of(self, result: Tensor) -> str:
+        return str(result.dtype.name)
+
+    def device_of(self, result: Tensor) -> str:
+        # TensorFlow keeps int32 results in host memory wherever they were computed.
+        where = result.device if result.dtype == tf.int32 else result.backing_device
+        kind = tf.DeviceSpec.from_string(where).device_type
+        return _KINDS.get(kind, str(kind))
+
+
+def create(config: Config) -> Backend:
+    if config.device == "tpu":
+        from .tftpu_backend import TfTpuBackend
+
+        return TfTpuBackend(config)
+    return TfBackend(config)

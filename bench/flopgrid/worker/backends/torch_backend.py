@@ -1,0 +1,179 @@
+"""PyTorch on the CPU, CUDA and ROCm. The two TPU backends build on it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..operands import Array
+from ..outcomes import MissingError, UnsupportedError
+from ..precisions import NUMBERS, Precision
+from .base import Backend, Config, Kernel, Kernels, Product, Tensor, into, oriented
+
+INT4_GROUP = 32  # weights that share a scale
+
+
+class TorchBackend(Backend):
+    name = "torch"
+    on_request = ("compiled",)
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.gpu = config.device in ("cuda", "rocm")
+        if config.tuning:
+            torch.set_num_threads(config.threads)
+        self.device = self.open()
+
+    def open(self) -> Any:
+        if not self.gpu:
+            return torch.device("cpu")
+        if not torch.cuda.is_available():
+            build = torch.version.cuda or torch.version.hip
+            raise MissingError(f"torch {torch.__version__} " + ("finds no GPU" if build else "is a CPU-only build"))
+        self.cache_bytes = getattr(torch.cuda.get_device_properties(0), "L2_cache_size", self.cache_bytes)
+        return torch.device("cuda", 0)
+
+    def describe(self) -> dict[str, str]:
+        if self.gpu:
+            library = (
+                f"hipBLAS, ROCm {torch.version.hip}" if torch.version.hip else f"cuBLAS, CUDA {torch.version.cuda}"
+            )
+        else:
+            build = torch.__config__.show()
+            found = re.findall(r"BLAS_INFO=(\w+)", build) + [f"oneDNN {v}" for v in re.findall(r"DNN v(\S+)", build)]
+            library = ", ".join([*found, torch.backends.cpu.get_cpu_capability()])
+        name = torch.cuda.get_device_name(0) if self.gpu else "cpu"
+        return {"version": str(torch.__version__), "library": library, "device_name": name}
+
+    def set_precision(self, precision: Precision) -> None:
+        if not self.gpu:
+            return
+        matmul = torch.backends.cuda.matmul
+        tf32 = precision.name == "tf32"  # out of the box torch is strict, so `default` is too
+        if hasattr(torch.backends, "fp32_precision"):  # from 2.9. It must not be mixed with the older flag
+            matmul.fp32_precision = "tf32" if tf32 else "none" if precision.name == "default" else "ieee"
+        else:
+            matmul.allow_tf32 = tf32
+        # By default cuBLAS may add partial sums in 16 bits, and the label says fp32.
+        matmul.allow_fp16_reduced_precision_reduction = False
+        matmul.allow_bf16_reduced_precision_reduction = False
+
+    def place(self, values: Array, dtype: str) -> Tensor:
+        source = torch.from_numpy(values)
+        placed = self.pack(source) if dtype == "int4" else source.to(getattr(torch, dtype)).to(self.device, copy=True)
+        self.wait(placed)
+        return placed
+
+    def pack(self, weights: Tensor) -> Tensor:
+        """N×K int4 weights in the kernel's own format, which stores w + 8."""
+        stored = (weights + 8).to(torch.int32).to(self.device)
+        if not self.gpu:
+            return torch.ops.aten._convert_weight_to_int4pack_for_cpu(stored, 2)
+        return torch.ops.aten._convert_weight_to_int4pack((stored[:, ::2] << 4 | stored[:, 1::2]).to(torch.uint8), 2)
+
+    def kernels(self, product: Product) -> Kernels:
+        special = {"fp8": self.fp8, "int8": self.int8, "int4": self.int4}.get(product.precision.name)
+        if special is None:
+            multiply = torch.bmm if product.batch > 1 else torch.mm
+            allocate = partial(torch.empty, product.shape, dtype=getattr(torch, product.precision.output))
+            eager = oriented(multiply, product)
+            extra = {"eager+out": oriented(into(multiply, partial(allocate, device=self.device)), product)}
+        elif product.batch > 1:
+            raise UnsupportedError(f"torch has no batched {product.precision.name} product")
+        else:
+            eager, extra = special(product), {}
+        return {"eager": eager, **extra, "compiled": self.compiled(eager)}
+
+    def compiled(self, function: Kernel) -> Kernel:
+        built = None
+
+        def call(a: Tensor, b: Tensor) -> Tensor:
+            nonlocal built
+            if built is None:
+                torch.compiler.reset()  # past a few recompilations torch would fall back to eager without a word
+                built = torch.compile(lambda x, y: function(x, y), fullgraph=True, dynamic=False)
+            return built(a, b)
+
+        return call
+
+    def require(self, product: Product, multiple: int) -> None:
+        """cuBLAS's rules for its 8-bit kernels."""
+        name = product.precision.name
+        if product.layout != "NT":
+            raise UnsupportedError(f"on a GPU, torch's {name} product needs the NT layout")
+        if product.k % multiple or product.n % multiple:
+            raise UnsupportedError(f"on a GPU, torch's {name} product needs N and K to be multiples of {multiple}")
+
+    def fp8(self, product: Product) -> Kernel:
+        if self.gpu:
+            self.require(product, 16)
+        one = torch.ones((), dtype=torch.float32, device=self.device)
+        return oriented(lambda a, b: torch._scaled_mm(a, b, one, one, out_dtype=torch.bfloat16), product)
+
+    def int8(self, product: Product) -> Kernel:
+        if self.gpu:
+            self.require(product, 8)
+            if product.m <= 16:
+                raise UnsupportedError("on a GPU, torch's int8 product needs M above 16")
+            if 0 < self.config.capability < 7.5:
+                raise UnsupportedError("torch's int8 product needs int8 tensor cores (compute capability 7.5)")
+        return oriented(torch._int_mm, product)
+
+    def int4(self, product: Product) -> Kernel:
+        if product.layout != "NT":
+            raise UnsupportedError("torch packs int4 weights from the NT layout only")
+        if product.k % INT4_GROUP or product.n % 16:
+            raise UnsupportedError(f"torch's int4 product needs K a multiple of {INT4_GROUP} and N a multiple of 16")
+        scales = torch.zeros((product.k // INT4_GROUP, product.n, 2), dtype=torch.bfloat16, device=self.device)
+        scales.select(2, 0).fill_(1)  # each group has a scale of one and an offset of zero
+        multiply = torch.ops.aten._weight_int4pack_mm if self.gpu else torch.ops.aten._weight_int4pack_mm_for_cpu
+        return lambda a, b: multiply(a, b, INT4_GROUP, scales)
+
+    def adders(self, like: Tensor) -> Kernels:
+        out = into(torch.add, lambda: torch.empty_like(like))
+        return {"eager": torch.add, "eager+out": out, "compiled": self.compiled(torch.add)}
+
+    def narrow(self, tensor: Tensor, scale: float, dtype: str) -> Tensor:
+        scaled = tensor * scale
+        if dtype == "int8":
+            scaled = scaled.round().clamp(-NUMBERS[dtype].largest, NUMBERS[dtype].largest)
+        return scaled.to(getattr(torch, dtype))
+
+    def wait(self, result: Tensor) -> None:
+        if self.gpu:
+            torch.cuda.synchronize()
+
+    def start_events(self) -> Callable[[], float] | None:
+        if not self.gpu:
+            return None
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start.record()
+
+        def stop() -> float:
+            end.record()
+            end.synchronize()
+            return float(start.elapsed_time(end)) / 1000
+
+        return stop
+
+    def fetch(self, result: Tensor) -> Array:
+        host = result.detach().cpu()
+        values: Array = (host.float() if host.dtype == torch.bfloat16 else host).numpy()
+        return values
+
+    def upload(self, values: Array) -> Tensor:
+        return torch.from_numpy(values).to(self.device, copy=True)
+
+    def type_of(self, result: Tensor) -> str:
+        return str(result.dtype).removeprefix("torch.")
+
+    def device_of(self, result: Tensor) -> str:
+        return "rocm" if result.device.type == "cuda" and torch.version.hip else str(result.device.type)
+
+
+def create(config: Config) -> Backend:
+    return TorchBackend(config)

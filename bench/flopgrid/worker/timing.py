@@ -1,0 +1,84 @@
+"""The one timing loop, and the checks that it timed real work."""
+
+from __future__ import annotations
+
+import gc
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from itertools import cycle, islice
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from .outcomes import WrongResultError
+
+if TYPE_CHECKING:
+    from .backends.base import Backend
+
+SLOW_CALL_S = 0.05  # a call this long needs no batching, and no call to wake the caches
+
+
+class Loop:
+    """Calls one function on operands that are already on the device, keeps the result, and waits for it."""
+
+    def __init__(self, backend: Backend, call: Callable[..., Any], operands: Sequence[tuple[Any, ...]]) -> None:
+        self.backend = backend
+        self.call = call
+        self.operands = cycle(operands)
+        self.result: Any = None
+        self.calls = 1  # per sample
+        self.first_call_s = self.call_s = self.time(1)
+
+    def time(self, calls: int, events: list[float] | None = None) -> float:
+        """Seconds per call by the host's clock. Where the device has a clock, its reading is added to `events`."""
+        call, result, self.result = self.call, self.result, None
+        batch = list(islice(self.operands, calls))
+        stop = self.backend.start_events() if events is not None else None
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            start = perf_counter()
+            for operands in batch:
+                result = call(*operands)
+            on_device = stop() if stop else 0.0
+            self.backend.wait(result)
+            elapsed = perf_counter() - start
+        finally:
+            if collecting:
+                gc.enable()
+        self.result = result
+        if stop and events is not None:
+            events.append(on_device / calls)
+        return elapsed / calls
+
+    def sample(self) -> float:
+        """One sample. Short calls are batched, so that the clock and the wait are a negligible part of it."""
+        self.call_s = self.time(self.calls)
+        self.calls = max(1, min(math.ceil(self.backend.sample_s / self.call_s), 10 * self.calls, 100_000))
+        return self.call_s
+
+    def warm_up(self, allowance_s: float) -> bool:
+        """Sample until times stop falling, or for as long as allowed. True if they settled."""
+        deadline = perf_counter() + allowance_s
+        seen: list[float] = []
+        settled = False
+        while not settled and (not seen or perf_counter() + self.call_s * self.calls < deadline):
+            seen.append(self.sample())
+            settled = len(seen) >= 4 and min(seen[-2:]) > 0.97 * min(seen[:-2])
+        self.call_s = statistics.median(seen[-3:])
+        return settled
+
+    def prove_wait(self) -> None:
+        """After a real wait the result is there: reading one element takes no longer than reading it again."""
+        self._peek_s()  # may compile
+        for _ in range(4):  # a busy machine can delay one reading, but hardly four
+            batch_s = self.time(self.calls) * self.calls
+            lag = self._peek_s() - self._peek_s()
+            if lag < max(0.25 * batch_s, 2e-3):
+                return
+        raise WrongResultError(f"the result was not awaited: it arrived {lag * 1e3:.1f} ms after the clock stopped")
+
+    def _peek_s(self) -> float:
+        start = perf_counter()
+        self.backend.peek(self.result)
+        return perf_counter() - start

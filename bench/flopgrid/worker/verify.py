@@ -1,0 +1,81 @@
+"""Checks a product at the size it was timed at, in O(n²), against float64 on the same operands."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .operands import Array
+from .outcomes import WrongResultError
+
+ROWS = 32
+PROBES = 8  # with eight projections, a row's estimated error is within 2.5 times the true one but for 1 in 10⁷
+ROW_SLACK = 3.0
+_BLOCK = 1 << 21  # elements converted to float64 at a time
+
+
+def _times(matrix: Array, columns: Array) -> Array:
+    """matrix @ columns in float64, without a float64 copy of the whole matrix."""
+    step = max(1, _BLOCK // matrix.shape[1])
+    return np.concatenate([matrix[i : i + step].astype(np.float64) @ columns for i in range(0, len(matrix), step)])
+
+
+def _rows_times(rows: Array, matrix: Array) -> Array:
+    """rows @ matrix, likewise."""
+    step = max(1, _BLOCK // matrix.shape[1])
+    total = np.zeros((len(rows), matrix.shape[1]))
+    for i in range(0, len(matrix), step):
+        total += rows[:, i : i + step] @ matrix[i : i + step].astype(np.float64)
+    return total
+
+
+def _rms(values: Array) -> float:
+    return math.sqrt(float(np.mean(np.square(values, dtype=np.float64))))
+
+
+class Reference:
+    """What a @ b must be: some of its rows in full, and random projections of all of them.
+
+    With `depth` above 1 it is the chain ((a @ b)·scale @ b)·scale ... @ b.
+    """
+
+    def __init__(self, a: Array, b: Array, seed: int, depth: int = 1, scale: float = 1.0) -> None:
+        self.shape = (*a.shape[:-1], b.shape[-1])
+        a, b = a.reshape(-1, *a.shape[-2:]), b.reshape(-1, *b.shape[-2:])
+        (batch, m, k), n = a.shape, b.shape[-1]
+        random = np.random.default_rng([seed, 2])
+        count = min(m, max(2, ROWS // batch, 1024 // (n * batch)))
+        self.rows = np.unique([0, m - 1, *random.choice(m, count, replace=False)])  # edges are where kernels go wrong
+        self.probes = random.choice([-1.0, 1.0], (n, PROBES))
+        expected, projected = [], []
+        for left, right in zip(a, b):  # noqa: B905 - a user's own image may have Python 3.9
+            rows, columns = _rows_times(left[self.rows].astype(np.float64), right), _times(right, self.probes)
+            for _ in range(depth - 1):
+                rows, columns = _rows_times(rows * scale, right), _times(right, columns * scale)
+            expected.append(rows)
+            projected.append(_times(left, columns))
+        self.expected, self.projected = np.stack(expected), np.stack(projected)
+        # A few entries can cancel to nearly nothing, so errors are never held against less than a typical entry.
+        typical = math.sqrt(k) * _rms(a.reshape(-1)[:65536]) * _rms(b.reshape(-1)[:65536])
+        self.size = max(_rms(self.expected), typical if self.expected.size < 256 else 0)
+
+    def check(self, product: Array, tolerance: float) -> float:
+        """The relative error of `product`, or WrongResultError."""
+        if product.shape != self.shape:
+            raise WrongResultError(f"the product has shape {product.shape}, not {self.shape}")
+        if not np.isfinite(product).all():
+            raise WrongResultError("the product contains NaN or infinity")
+        product = product.reshape(-1, *self.shape[-2:])
+        error = _rms(product[:, self.rows] - self.expected) / self.size
+        if not error <= tolerance:
+            raise WrongResultError(f"its relative error is {error:.1e}, and this precision allows {tolerance:.1e}")
+        projected = np.stack([_times(matrix, self.probes) for matrix in product])
+        row_errors = np.sqrt(np.mean(np.square(projected - self.projected), axis=-1))
+        # Short sums give rows of very different sizes, and a large row may err in proportion.
+        row_sizes = np.sqrt(np.mean(np.square(self.projected), axis=-1))
+        allowed = ROW_SLACK * tolerance * np.maximum(row_sizes, self.size * math.sqrt(self.shape[-1]))
+        wrong = np.flatnonzero(~(row_errors <= allowed))
+        if wrong.size:
+            raise WrongResultError(f"{wrong.size} rows of the product are wrong, the first being row {wrong[0]}")
+        return error

@@ -1,0 +1,48 @@
+"""Bandwidth: c = a + b in the device's memory, and copies to the device and back."""
+
+from __future__ import annotations
+
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from .. import operands
+from ..backends.base import Backend
+from ..outcomes import WrongResultError
+from ..timing import Loop
+from ..tuning import Maker, Tuner
+from .base import Job, Order, read_back
+
+
+def prepare(backend: Backend, order: Order, tuner: Tuner) -> Job:
+    start = perf_counter()
+    shape, threads = (order.m, order.n), backend.config.threads
+    expected = a = operands.generate(shape, "float32", order.seed, 0, threads)
+    arguments: tuple[Any, ...]
+    if order.kind == "memory":
+        b = operands.generate(shape, "float32", order.seed, 1, threads)
+        expected, arguments = a + b, (backend.place(a, "float32"), backend.place(b, "float32"))
+        kernels = backend.in_mode(backend.adders(arguments[0]))
+    elif order.kind == "to_device":
+        kernels, arguments = {"eager": backend.upload}, (a,)
+    else:
+        kernels, arguments = {"eager": backend.download}, (backend.place(a, "float32"),)
+    setup_s = perf_counter() - start
+
+    def check(loop: Loop) -> dict[str, Any]:
+        result = loop.result
+        if order.kind != "from_device":
+            read_back(backend, result, "float32")
+            result = backend.fetch(result)
+        if not np.array_equal(result, expected):
+            raise WrongResultError("the data did not arrive intact")
+        return {"rel_error": 0.0}
+
+    names = list(kernels) if backend.config.tuning else list(kernels)[:1]
+    makers: dict[str, Maker] = {name: partial(Loop, backend, kernels[name], [arguments]) for name in names}
+    search = tuner.search(order.kind, a.size, makers, order.allowance_s)
+    name, loop = search.winner(check)
+    facts = {"variant": name, "trials": search.seconds if len(names) > 1 else {}, "setup_s": setup_s}
+    return Job(loop, partial(check, loop), facts, not name.startswith("eager"), awaited=order.kind != "from_device")
