@@ -1,4 +1,4 @@
-# One framework's ROCm stack. The wheels bring the ROCm libraries; the host has the amdgpu driver.
+# One framework's ROCm stack. torch's wheels bring the ROCm libraries; JAX's stack names a base image that has them.
 ARG BASE_IMAGE=debian:trixie-slim
 
 FROM ${BASE_IMAGE} AS system

@@ -1,3 +1,20 @@
-"""flopgrid: a verified framework × device × precision matrix."""
+"""flopgrid: a verified framework × device × precision matrix. `run`, `load`, `matrix` and `compare` are its interface."""
+
+from typing import TYPE_CHECKING, Any
+
+from flopgrid.errors import FlopgridError
+
+if TYPE_CHECKING:
+    from flopgrid.api import compare, load, matrix, run
 
 __version__ = "0.1.0"
+__all__ = ["FlopgridError", "__version__", "compare", "load", "matrix", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    """Loads the interface on first use: pandas is slow to import, and `flopgrid --help` needs none of it."""
+    if name not in __all__:
+        raise AttributeError(f"module 'flopgrid' has no attribute {name!r}")
+    from flopgrid import api
+
+    return getattr(api, name)

@@ -31,7 +31,7 @@ class Row:
     cells: dict[str, str]
 
     def error(self, message: str) -> UsageError:
-        return UsageError(f"{self.table.path}, line {self.line}: {message}")
+        return UsageError(f"{self.table.path}, {self.table.unit} {self.line}: {message}")
 
     def text(self, column: str) -> str:
         value = self.cells.get(column, "")
@@ -55,7 +55,8 @@ class Row:
 
 
 class Table:
-    def __init__(self, path: Path, delimiter: str) -> None:
+    def __init__(self, path: Path, delimiter: str, unit: str = "line") -> None:
+        self.unit = unit  # what its rows are numbered by
         self.path = path
         self.delimiter = delimiter
         self.rows: list[Row] = []

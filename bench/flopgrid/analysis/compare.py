@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
 import pandas as pd
 
 from flopgrid.analysis import verdict
+from flopgrid.analysis.table import newest
 from flopgrid.errors import UsageError
 from flopgrid.spec.names import Vocabulary
 from flopgrid.store.records import FAULTS, Cell, Environment, unpack_rounds
@@ -46,19 +47,7 @@ def _method(a: Cell, b: Cell, found: verdict.Speedup) -> str:
     )
 
 
-def verdicts(pairs: list[Pair], margin: float, drift: float | None = None) -> pd.DataFrame:
-    rows = []
-    for a, b in pairs:
-        if a.status == b.status == "ok":
-            found, case = speedup(a, b, drift), a.case
-            rows.append((
-                a.contender, b.contender, case.precision, case.m, case.n, case.k, found.value, found.low, found.high,
-                found.verdict(margin), case.workload, case.size, b.device, b.hardware, found.rounds, _method(a, b, found),
-            ))  # fmt: skip
-    return pd.DataFrame(rows, columns=list(COLUMNS))
-
-
-def pairs_within(table: pd.DataFrame, baseline: str | None = None) -> list[Pair]:
+def _pairs_within(table: pd.DataFrame, baseline: str | None = None) -> list[Pair]:
     """Every two contenders that have the same case on the same device; or the baseline with each other one."""
     names = list(dict.fromkeys(table["contender"]))
     if baseline is not None and baseline not in names:
@@ -75,7 +64,7 @@ def pairs_within(table: pd.DataFrame, baseline: str | None = None) -> list[Pair]
     return pairs
 
 
-def pairs_between(before: pd.DataFrame, after: pd.DataFrame) -> list[Pair]:
+def _pairs_between(before: pd.DataFrame, after: pd.DataFrame) -> list[Pair]:
     """Each cell with its like in the other run: the same case and device, and the same contender, or else the only
     one of its framework (torch==2.12.0 then, torch now)."""
     groups: dict[Any, tuple[list[Cell], list[Cell]]] = defaultdict(lambda: ([], []))
@@ -91,32 +80,6 @@ def pairs_between(before: pd.DataFrame, after: pd.DataFrame) -> list[Pair]:
     return pairs
 
 
-def require_some(found: pd.DataFrame, between: bool) -> None:
-    if found.empty:
-        raise UsageError(
-            "there is nothing to compare: the two runs share no measured case for any framework and device"
-            if between
-            else "there is nothing to compare: no case was measured for two contenders. Run with two, or name two runs"
-        )
-
-
-def regressions(pairs: list[Pair], limit: float, margin: float, drift: float | None) -> list[str]:
-    """Where b is proven slower than a and its time is longer by more than `limit`, or b broke where a works."""
-    found = []
-    for a, b in pairs:
-        if a.status == "ok" and b.status in FAULTS:
-            found.append(f"{b.contender} has {b.status} at {b.case.title}: {b.reason}")
-        elif a.status == "ok" and b.status == "too_slow" and "timeout" in b.reason:
-            found.append(f"{b.contender} is too_slow at {b.case.title}: {b.reason}")
-        elif a.status == b.status == "ok":
-            ratio = speedup(a, b, drift)
-            if ratio.verdict(min(margin, limit)) == "slower" and 1 / ratio.value > 1 + limit:
-                found.append(
-                    f"{b.contender} takes {1 / ratio.value - 1:.1%} longer than {a.contender} at {b.case.title}"
-                )
-    return found
-
-
 def _facts(environment: Environment) -> dict[str, str]:
     names = ("runtime", "system", "python", "library", "threads", "mode", "tuning", "image_id", "code")
     facts = {name.replace("code", "worker code"): str(getattr(environment, name)) for name in names}
@@ -125,16 +88,76 @@ def _facts(environment: Environment) -> dict[str, str]:
     return facts | {f"${name}": value for name, value in (environment.inherited | environment.variables).items()}
 
 
-def differences(before: pd.DataFrame, after: pd.DataFrame, pairs: list[Pair]) -> Iterator[str]:
-    """What differs between the environments of the cells that were compared."""
-    old, new = ({env.id: env for env in table["env"]} for table in (before, after))
-    compared = {(b.contender, a.environment, b.environment): 0 for a, b in pairs if a.status == b.status == "ok"}
-    seen = set()
-    for name, first, second in compared:
-        if first in old and second in new:
-            was, now = _facts(old[first]), _facts(new[second])
-            for key in {**was, **now}:
-                line = f"{name}: {key} {was.get(key) or 'none'} -> {now.get(key) or 'none'}"
-                if was.get(key) != now.get(key) and line not in seen:
-                    seen.add(line)
-                    yield line
+def _broke(a: Cell, b: Cell) -> bool:
+    return a.status == "ok" and (b.status in FAULTS or (b.status == "too_slow" and "timeout" in b.reason))
+
+
+@dataclass
+class Comparison:
+    tables: list[pd.DataFrame]  # one run's cells, or two runs'
+    pairs: list[Pair]
+    margin: float
+    drift: float | None
+
+    @classmethod
+    def of(
+        cls,
+        tables: list[pd.DataFrame],
+        baseline: str | None = None,
+        margin: float | None = None,
+        drift: float | None = None,
+    ) -> Comparison:
+        if len(tables) == 1:
+            pairs, why = (
+                _pairs_within(tables[0], baseline),
+                "no case was measured for two contenders. Race two, or name two runs",
+            )
+        else:
+            pairs, why = (
+                _pairs_between(*map(newest, tables)),
+                "the two runs share no measured case for any framework and device",
+            )
+        if not any(a.status == b.status == "ok" or _broke(a, b) for a, b in pairs):
+            raise UsageError(f"there is nothing to compare: {why}")
+        return cls(tables, pairs, float(tables[-1]["margin"].iloc[-1]) if margin is None else margin, drift)
+
+    def _measured(self) -> list[Pair]:
+        return [(a, b) for a, b in self.pairs if a.status == b.status == "ok"]
+
+    def verdicts(self) -> pd.DataFrame:
+        rows = []
+        for a, b in self._measured():
+            found, case = speedup(a, b, self.drift), a.case
+            rows.append((
+                a.contender, b.contender, case.precision, case.m, case.n, case.k, found.value, found.low, found.high,
+                found.verdict(self.margin), case.workload, case.size, b.device, b.hardware, found.rounds,
+                _method(a, b, found),
+            ))  # fmt: skip
+        return pd.DataFrame(rows, columns=list(COLUMNS))
+
+    def regressions(self, limit: float) -> list[str]:
+        """Where b broke although a works, or is proven slower and takes more than `limit` longer."""
+        found = [f"{b.contender} is {b.status} at {b.case.title}: {b.reason}" for a, b in self.pairs if _broke(a, b)]
+        for a, b in self._measured():
+            ratio = speedup(a, b, self.drift)
+            if ratio.verdict(min(self.margin, limit)) == "slower" and 1 / ratio.value > 1 + limit:
+                found.append(
+                    f"{b.contender} takes {1 / ratio.value - 1:.1%} longer than {a.contender} at {b.case.title}"
+                )
+        return found
+
+    def differences(self) -> list[str]:
+        """What differs between the environments of two runs' cells."""
+        if len(self.tables) < 2:
+            return []
+        old, new = ({env.id: env for env in table["env"]} for table in self.tables)
+        changes: dict[str, list[str]] = defaultdict(list)
+        for name, first, second in dict.fromkeys(
+            (b.contender, a.environment, b.environment) for a, b in self._measured()
+        ):
+            if first in old and second in new:
+                was, now = _facts(old[first]), _facts(new[second])
+                for key in (key for key in {**was, **now} if was.get(key) != now.get(key)):
+                    changes[f"{key} was {was.get(key) or 'none'}, is {now.get(key) or 'none'}"].append(name)
+        lines = [f"{', '.join(dict.fromkeys(names))}: {change}" for change, names in changes.items()]
+        return lines or ["The two runs' environments are the same."]

@@ -19,7 +19,7 @@ from flopgrid.store.records import FAULTS, Cell
 COLUMNS = (
     "contender", "framework", "device", "hardware", "platform", "precision", "workload", "m", "n", "k", "size", "status",
     "reason", "gflops", "speed", "unit", "winner", "arithmetic", "computed", "bound", "rel_error", "share_of_peak",
-    "peak_basis", "threads", "fault",
+    "peak_basis", "threads", "fault", "median_s", "scaling_efficiency",
 )  # fmt: skip
 RACE = ["workload", "item", "column", "precision"]  # the entries that one winner is chosen from
 MOST_ITEMS = 200  # a workload with more cases is shown by its best, as matmul is

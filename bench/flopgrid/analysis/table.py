@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from flopgrid.analysis import roofline
+from flopgrid.analysis import roofline, scaling
 from flopgrid.hardware.model import Device
 from flopgrid.spec.model import PRODUCT_KINDS, Case
 from flopgrid.store.read import Run
@@ -44,7 +44,7 @@ COLUMNS = (
     "contender", "framework", "device", "hardware", "precision", "workload", "m", "n", "k", "status", "reason",
     "median_s", "gflops", "rel_error", "threads", "runtime", "gflops_low", "gflops_high", "gbps", "samples_per_s",
     "batch", "layout", "depth", "devices", "label", "count", "size", "share_of_peak", "peak_gflops", "peak_basis",
-    "intensity", "bound", "arithmetic", "computed", "types", "accuracy", "variant", "first_call_s", "compile_s",
+    "scaling_efficiency", "intensity", "bound", "arithmetic", "computed", "types", "accuracy", "variant", "first_call_s", "compile_s",
     "empty_call_s", "drift", "busy_cores", "other_cores", "watts", "price", "schedule", "clock", "platform", "host",
     "node", "version", "library", "image_id", "spec_hash", "run", "time",
 )  # fmt: skip
@@ -106,7 +106,7 @@ def cells_table(runs: list[Run]) -> pd.DataFrame:
         column=objects((_column(cell.device, cell.hardware, cell.platform) for cell in cells), len(cells)),
     )
     table = table.drop_duplicates(["run_index", "host", *SAME_CELL], keep="last").reset_index(drop=True)
-    return roofline.with_limits(_with_speeds(table))
+    return scaling.with_efficiency(roofline.with_limits(_with_speeds(table)))
 
 
 def _with_speeds(table: pd.DataFrame) -> pd.DataFrame:

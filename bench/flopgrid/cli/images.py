@@ -17,8 +17,8 @@ def execute(args: argparse.Namespace) -> int:
     from flopgrid.cli.output import tell
     from flopgrid.errors import UnavailableError
     from flopgrid.hardware.detect import detect
-    from flopgrid.run.plan import plan_column
     from flopgrid.runtimes.choose import choose_runtime
+    from flopgrid.scheduling.plan import plan_column
 
     runtime = choose_runtime(args.runtime or "docker", options.base_image(args), tell)
     columns = [plan_column(spec, device, runtime.name, rehearsal=True) for device in detect(spec.devices)]

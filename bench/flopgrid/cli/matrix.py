@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from flopgrid.cli import options
+from flopgrid.cli import options, pricing
 from flopgrid.spec import values
 from flopgrid.spec.names import METRIC
 
@@ -12,6 +12,7 @@ from flopgrid.spec.names import METRIC
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_paths(parser)
     options.add_format(parser)
+    pricing.add_prices(parser, baseline=False)
     sizes = options.reader("--sizes", values.each(values.shape))
     parser.add_argument(
         "--sizes", metavar="LIST", type=sizes, default=(), help="show these shapes, not each cell's best"
@@ -22,12 +23,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from flopgrid.analysis.matrix import matrix
-    from flopgrid.analysis.metrics import with_metric
+    prices = pricing.prices_from(args)
     from flopgrid.cli import output
     from flopgrid.report.summary import Summary
 
     _, table = output.load(args.paths)
-    summary = Summary(with_metric(matrix(table, args.sizes), args.metric))
+    summary = Summary.of(table, args.sizes, args.metric, prices)
     output.show(args.format, summary.frame(), summary.sheets, summary.sentences if args.metric == "speed" else tuple)
     return 0

@@ -13,9 +13,9 @@ from flopgrid.cli.output import tell, warn
 from flopgrid.report import escape
 from flopgrid.report.summary import Summary
 from flopgrid.report.terminal import Terminal
-from flopgrid.run.host import HostRun
-from flopgrid.run.plan import Column
-from flopgrid.run.session import Outcome, Session, exit_code
+from flopgrid.scheduling.host import HostRun
+from flopgrid.scheduling.plan import Column
+from flopgrid.scheduling.session import Outcome, Session, exit_code
 from flopgrid.store.read import read_run
 from flopgrid.store.records import MANIFEST, Manifest
 
@@ -39,7 +39,7 @@ def _plan_lines(host: HostRun, column: Column) -> list[str]:
     lines += [f"  {contender.name}: {status}: {reason}" for contender, (status, reason) in column.absent]
     for seat in column.seats:
         assert host.runtime is not None
-        lines.append(f"  {seat.contender.name}: stack {seat.stack.name}, {seat.threads} threads")
+        lines.append(f"  {seat.contender.name}: {host.runtime.state(seat)}")
         lines += [f"    {line}" for line in host.runtime.describe(seat)]
     return lines
 
@@ -52,16 +52,19 @@ def rehearse(session: Session) -> int:
     return 0
 
 
-def conclude(outcome: Outcome) -> int:
+def conclude(outcome: Outcome, show: bool = True) -> int:
     """Print the matrix, leave it in the run's folder, and give the exit code."""
     folder, code = outcome.folder, 1
     run = read_run(folder, warn) if (folder / MANIFEST).exists() else None
     if run and run.cells:
         summary = Summary.of(cells_table([run]))
-        tell("")
-        Terminal(sys.stdout).document(summary.sheets(), *summary.sentences())
-        sys.stdout.flush()
-        summary.save(folder)
+        try:
+            if show:
+                tell("")
+                Terminal(sys.stdout).document(summary.sheets(), *summary.sentences())
+                sys.stdout.flush()
+        finally:  # a closed pipe must not cost the files, nor a full disk the printed matrix
+            summary.save(folder)
         code = exit_code(run.cells, run.manifest)
         tell("")
         tell(f"Saved in {folder}")

@@ -42,7 +42,7 @@ SPEC_FLAGS = {
     "timeout": ("TIME", "for any one step of a cell, after which its worker is ended (default: 120s)"),
     "rounds": ("N", "the most for one case (default: 200)"),
     "margin": ("SHARE", "differences within it are a tie (default: 2%%)"),
-    "max-size": ("N", "where the default sizes stop (default: 16384)"),
+    "ladder": ("LIST", "the square sizes to climb when none is named (default: 128,256,...,16384)"),
     "memory-gb": ("X", "device memory to plan with (default: 90%% of what is free)"),
     "seed": ("N", "of the operands and the order of turns (default: 0)"),
 }

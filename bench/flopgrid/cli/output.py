@@ -25,8 +25,14 @@ def warn(text: str) -> None:
     tell(f"Warning: {text}.")
 
 
-def load(given: list[Path]) -> tuple[list[Run], pd.DataFrame]:
-    runs = read_runs(given or [paths.RUNS], warn)
+def load(given: list[Path], skipped: list[str] | None = None) -> tuple[list[Run], pd.DataFrame]:
+    """The runs and their table. Whatever is damaged is warned of, and added to `skipped`."""
+    skipped = [] if skipped is None else skipped
+    try:
+        runs = read_runs(given or [paths.RUNS], skipped.append)
+    finally:
+        for text in skipped:
+            warn(text)
     if not any(run.cells for run in runs):
         raise UsageError(f"{runs[0].folder} has no cell yet. Go on with: flopgrid run --resume {runs[0].folder}")
     return runs, cells_table(runs)

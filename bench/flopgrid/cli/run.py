@@ -52,7 +52,7 @@ def execute(args: argparse.Namespace) -> int:
     manifest = None if args.resume else _manifest(args)
     from flopgrid.cli import measure
     from flopgrid.report.live import live_progress
-    from flopgrid.run.session import Session
+    from flopgrid.scheduling.session import Session
 
     with live_progress() as progress:
         session = Session(manifest, progress) if manifest else Session.resuming(args.resume, progress)

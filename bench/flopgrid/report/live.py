@@ -14,7 +14,7 @@ from rich.text import Text
 
 from flopgrid.analysis.words import figure
 from flopgrid.report import escape
-from flopgrid.run.progress import Progress
+from flopgrid.scheduling.progress import Progress
 from flopgrid.spec.model import PRODUCT_KINDS
 from flopgrid.store.records import FAULTS, Cell
 

@@ -44,6 +44,10 @@ class _Legend:
 def _under(entry: Any) -> str:
     if entry.item == steps.TOTAL:
         return duration(entry.median_s)
+    if entry.devices > 1 and not math.isnan(entry.scaling_efficiency):
+        return f"{entry.scaling_efficiency:.0%} of ideal"
+    if entry.kind == "train" and entry.metric == "speed":
+        return f"epoch {duration(entry.cell.details['epoch_samples'] / entry.speed)}"
     if entry.workload == "chain" and entry.metric != "error":
         return f"error {entry.rel_error:.0e}" if entry.rel_error else "exact"
     size = "" if entry.item == entry.size else f"@{entry.size}"
@@ -130,6 +134,10 @@ def _sheet(family: str, entries: list[Any]) -> Sheet:
             ", at the size of the best sustained speed" if entries[0].metric != "speed" else ", best sustained @size"
         )
     notes = [*legend.notes(), *_per_token(entries)]
+    if family == "training":
+        title = title.replace("training:", "training, Keras 3 on each framework:")
+    if any(e.device == "cpu" and e.devices > 1 for e in entries):
+        notes.append("The logical devices share one CPU.")
     title += f", on {columns[0]}" if len(columns) == 1 else ""
     return Sheet(title, [""] * len(shown) + axes[across], rows, len(shown), notes)
 

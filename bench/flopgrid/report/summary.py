@@ -2,28 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
 from flopgrid.analysis import matrix
+from flopgrid.analysis.cost import Prices, with_prices
 from flopgrid.analysis.explain import explain
 from flopgrid.analysis.findings import findings
 from flopgrid.analysis.metrics import with_metric
+from flopgrid.analysis.proxy import proxy_check, proxy_findings
+from flopgrid.analysis.scaling import slow_nodes
 from flopgrid.report import data, markdown
 from flopgrid.report.matrix_sheets import matrix_sheets
 from flopgrid.report.sheet import Sheet
+from flopgrid.spec.model import Shape
 from flopgrid.store.write import write_whole
 
 
 @dataclass
 class Summary:
-    best: pd.DataFrame  # a matrix with a metric
+    table: pd.DataFrame
+    best: pd.DataFrame  # its matrix, with a metric
 
     @classmethod
-    def of(cls, table: pd.DataFrame) -> Summary:
-        return cls(with_metric(matrix.matrix(table), "speed"))
+    def of(
+        cls, table: pd.DataFrame, sizes: Sequence[Shape] = (), metric: str = "speed", prices: Prices | None = None
+    ) -> Summary:
+        best = matrix.matrix(table, sizes)
+        return cls(table, with_metric(with_prices(best, prices) if prices else best, metric))
+
+    @cached_property
+    def proxy(self) -> pd.DataFrame:
+        return proxy_check(self.best)
 
     def frame(self) -> pd.DataFrame:
         return self.best.assign(contender=self.best["row"])[[*matrix.COLUMNS, "metric", "value", "basis"]]
@@ -32,7 +46,8 @@ class Summary:
         return matrix_sheets(self.best)
 
     def sentences(self) -> tuple[list[str], list[str]]:
-        return findings(self.best), explain(self.best)
+        """The findings, and the advice."""
+        return [*findings(self.best), *proxy_findings(self.proxy)], [*slow_nodes(self.table), *explain(self.best)]
 
     def save(self, folder: Path) -> None:
         write_whole(folder / "matrix.md", markdown.document(self.sheets(), *self.sentences()).encode())

@@ -28,6 +28,26 @@ class Seat:
     stored_pins: str | None = None  # from the run that is being resumed or reproduced
 
     @property
+    def settings(self) -> dict[str, object]:
+        """What its worker is told at the start."""
+        device = self.device
+        return {
+            "backend": self.stack.backend or self.contender.framework,
+            "device": device.kind,
+            "threads": self.threads,
+            "mode": self.contender.mode,
+            "tuning": self.tuning,
+            "capability": device.capability,
+            "generation": device.generation,
+            "uuid": device.uuid,
+            "devices": self.devices,
+        }
+
+    def state(self, ready: bool, verb: str) -> str:
+        name = f"{self.stack.name} at {self.contender.version}" if self.contender.version else self.stack.name
+        return f"{name}: " + ("ready" if ready else f"the first run will {verb} it (up to {self.stack.disk_gb:g} GB)")
+
+    @property
     def pins(self) -> str:
         return self.stored_pins or pins_for(self.stack, self.contender.version)
 
@@ -78,6 +98,10 @@ class Runtime(ABC):
 
     @abstractmethod
     def start(self, seat: Seat, installed: Installed, listener: Listener) -> Channel: ...
+
+    @abstractmethod
+    def state(self, seat: Seat) -> str:
+        """Whether the seat is ready to run, and if not what it takes."""
 
     @abstractmethod
     def describe(self, seat: Seat) -> list[str]:

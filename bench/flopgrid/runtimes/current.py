@@ -38,5 +38,12 @@ class CurrentRuntime(Runtime):
         env = {**environment.inherited(), **environment.variables(seat)}
         return ProcessChannel([installed.location, str(paths.WORKER)], env, listener)
 
+    def state(self, seat: Seat) -> str:
+        return (
+            "installed here"
+            if is_installed(seat.contender.framework)
+            else "not installed here: pip install it, or use RUNTIME=venv"
+        )
+
     def describe(self, seat: Seat) -> list[str]:
         return [shell_line(environment.variables(seat), [sys.executable, str(paths.WORKER)])]

@@ -95,14 +95,28 @@ class DockerRuntime(Runtime):
     def start(self, seat: Seat, installed: Installed, listener: Listener) -> Channel:
         return ContainerChannel(self.client, installed.location, settings_for(seat, self.podman, self.local), listener)
 
+    def _tags(self, seat: Seat) -> tuple[str, bool]:
+        """The worker's tag, and whether its stack is built. A tag follows the base's id and the pins, if known yet."""
+        own = seat.contender.image
+        name, builder = (
+            "own" if own else seat.stack.name,
+            images.Builder(self._client, self.say) if self._client else None,
+        )
+        base_id = builder and builder.image_id(own or images.base_image(seat.stack, self.base))
+        if not builder or not base_id or seat.contender.version:
+            return f"flopgrid/{name}:HASH", False
+        parent = base_id if own else images.stack_tag(seat.stack, seat.pins, base_id)
+        return images.worker_tag(name, parent), builder.image_id(parent) is not None
+
+    def state(self, seat: Seat) -> str:
+        return (
+            f"your image {seat.contender.image}" if seat.contender.image else seat.state(self._tags(seat)[1], "build")
+        )
+
     def describe(self, seat: Seat) -> list[str]:
-        stack, own = seat.stack, seat.contender.image
-        name, base = "own" if own else stack.name, own or images.base_image(stack, self.base)
-        builder = images.Builder(self._client, self.say) if self._client else None
-        # A tag follows the base image's id and the pins. Without them it is not known yet.
-        tag, state = f"flopgrid/{name}:HASH", "to build"
-        if builder and (base_id := builder.image_id(base)) and not seat.contender.version:
-            tag = images.worker_tag(name, base_id if own else images.stack_tag(stack, seat.pins, base_id))
-            state = "built" if builder.image_id(tag) else state
-        source = base if own else f"docker/{stack.device}.Dockerfile on {base}"
-        return [f"image {tag} ({state}, from {source})", settings_for(seat, self.podman, self.local).command_line(tag)]
+        tag = self._tags(seat)[0]
+        source = (
+            seat.contender.image
+            or f"docker/{seat.stack.device}.Dockerfile on {images.base_image(seat.stack, self.base)}"
+        )
+        return [f"image {tag}, from {source}", settings_for(seat, self.podman, self.local).command_line(tag)]

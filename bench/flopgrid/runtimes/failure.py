@@ -26,7 +26,8 @@ def install_failure(name: str, output: str) -> UnavailableError:
     if "no space left" in output.lower():
         return UnavailableError(f"installing {name} filled the disk. Free some space and run again")
     lines = [line.strip() for line in output.splitlines() if line.strip()] or ["no output"]
-    telling = next((x for x in lines if x.lower().startswith(("error", "e: ", "×"))), lines[-1])
+    first = next((i for i, line in enumerate(lines) if line.lower().startswith(("error", "e: ", "×"))), len(lines) - 1)
+    telling = " ".join([lines[first], *(line for line in lines[first + 1 : first + 3] if line.startswith("cause"))])
     return UnavailableError(
         f"installing {name} failed: {telling[:300]}. Check the network and your pip mirror settings; the log is {log}"
     )

@@ -36,7 +36,7 @@ def dockerfile(stack: Stack) -> str:
 
 def base_image(stack: Stack, chosen: str | None) -> str:
     """The user's base image, else the default that the stack's Dockerfile names."""
-    return chosen or re.findall(r"^ARG BASE_IMAGE=(\S+)", dockerfile(stack), re.MULTILINE)[0]
+    return chosen or stack.base or re.findall(r"^ARG BASE_IMAGE=(\S+)", dockerfile(stack), re.MULTILINE)[0]
 
 
 def _stack_files(stack: Stack, pins: str) -> dict[str, str]:

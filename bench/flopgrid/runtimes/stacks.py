@@ -23,6 +23,7 @@ class Stack:
     backend: str = ""  # the worker's backend file, where it is not named after the framework
     torch_build: str = ""  # a build of torch that the default index does not carry
     system: tuple[str, ...] = ()  # Debian packages for the image
+    base: str = ""  # a base image, where the Dockerfile's has the wrong Python
     driver: int = 0  # oldest NVIDIA driver
     capability: tuple[float, float] = (0, 99)  # oldest and newest CUDA compute capability
 
@@ -65,14 +66,18 @@ _ALL = (
           driver=525, capability=(5.0, 12.1)),
     Stack("torch-tpu", "torch", "tpu", ("torch=={}", "torch-tpu==0.2.0", "libtpu==0.0.50", "keras"), "2.14.1", _PY12,
           9, backend="torchtpu", torch_build="cpu"),
-    Stack("torch-xla", "torch", "tpu", ("torch=={}", "torch_xla[tpu]=={}", "keras"), "2.9.0", _PY, 9,
-          backend="torchxla", torch_build="cpu", system=("libpython3-dev",)),
+    # Its libtpu has no build for Python 3.13.
+    Stack("torch-xla", "torch", "tpu", ("torch=={}", "torch_xla[tpu]=={}", "keras"), "2.9.0", ("3.11", "3.12"), 9,
+          backend="torchxla", torch_build="cpu", system=("libpython3-dev",), base="debian:bookworm-slim"),
     # Left open, libtpu resolves to a release that is far newer than this TensorFlow's plugin interface.
-    Stack("tf-tpu", "tf", "tpu", ("tensorflow-tpu=={}", "libtpu==0.0.14"), "2.20.0", _PY, 3),
+    Stack("tf-tpu", "tf", "tpu", ("tensorflow-tpu=={}", "libtpu==0.0.14"), "2.20.0", _PY, 3,
+          backend="tftpu"),
     Stack("jax-tpu", "jax", "tpu", _jax("[tpu]"), "0.12.1", _PY, 2),
     Stack("torch-rocm", "torch", "rocm", ("torch=={}", "keras"), "2.13.0", _PY, 20,
           torch_build="rocm7.2", system=_COMPILER),
-    Stack("jax-rocm", "jax", "rocm", ("jax[rocm7]=={}", "keras"), "0.11.2", _PY12, 12),
+    # The default index has JAX's ROCm plugin but not ROCm itself, which the base image or the host must have.
+    Stack("jax-rocm", "jax", "rocm", ("jax[rocm7-local]=={}", "keras"), "0.11.2", _PY12, 3,
+          base="rocm/dev-ubuntu-24.04:7.2-complete"),
 )  # fmt: skip
 STACKS = {stack.name: stack for stack in _ALL}
 

@@ -107,11 +107,10 @@ class VenvRuntime(Runtime):
             [installed.location, str(paths.WORKER)], {**inherited, **environment.variables(seat)}, listener
         )
 
+    def state(self, seat: Seat) -> str:
+        return seat.state(not seat.contender.version and is_ready(folder_for(seat.stack, seat.pins)), "install")
+
     def describe(self, seat: Seat) -> list[str]:
-        own = seat.contender.version
-        folder = paths.cache_dir() / "venvs" / f"{seat.stack.name}-{own}" if own else folder_for(seat.stack, seat.pins)
-        state = "pins to resolve" if own else "installed" if is_ready(folder) else "to install"
-        return [
-            f"venv {folder} ({state})",
-            shell_line(environment.variables(seat), [str(python_in(folder)), str(paths.WORKER)]),
-        ]
+        own = seat.contender.version  # its pins are not resolved yet
+        folder = paths.cache_dir() / "venvs" / f"{seat.stack.name}-HASH" if own else folder_for(seat.stack, seat.pins)
+        return [shell_line(environment.variables(seat), [str(python_in(folder)), str(paths.WORKER)])]

@@ -12,7 +12,6 @@ from flopgrid.spec.model import MAX_CELLS, Case, Contender, Shape, Spec
 from flopgrid.spec.names import BANDWIDTH, LAYOUT, MODELS, SCALING, SUITES
 from flopgrid.spec.values import checked_shape
 
-FIRST_SIZE = 128
 _MATMUL_PRECISIONS = ("fp64", "fp32", "tf32", "bf16", "fp16", "fp8", "int8")
 _LARGE_MODELS = ("resnet50", "inceptionv3")
 _BUFFER = 8192  # 8192² float32 are 256 MiB: well past any GPU's cache, and most CPUs'
@@ -45,8 +44,7 @@ def _ladder(spec: Spec) -> Iterator[tuple[Shape, int]]:
     if spec.sizes:
         yield from ((shape, 0) for shape in spec.sizes)
         return
-    for rung in range((spec.max_size // FIRST_SIZE).bit_length()):
-        size = FIRST_SIZE << rung
+    for rung, size in enumerate(sorted(spec.ladder)):
         yield (size, size, size), rung
 
 
@@ -83,9 +81,12 @@ def _forms(spec: Spec, workload: str, kind: str, available: int) -> Iterator[Ste
         batch = spec.batch or (2 if kind == "cpu" and workload in _LARGE_MODELS else 32 if kind == "cpu" else 128)
         yield Step(replace(base, kind="train", batch=batch, learning_rate=spec.learning_rate))
     else:
+        counts = _counts(spec, available)
+        if workload == "all-reduce":  # one device has nobody to add with
+            counts = tuple(count for count in counts if count > 1) or (2,)
         for m, n, k in ((_BUFFER // 4, _BUFFER // 2, 0),) if workload == "all-reduce" else shapes:
             form = replace(base, kind=workload.replace("-", "_"), m=m, n=n, k=k)
-            yield from (Step(replace(form, devices=count)) for count in _counts(spec, available))
+            yield from (Step(replace(form, devices=count)) for count in counts)
 
 
 def _steps(spec: Spec, kind: str, available: int) -> Iterator[Step]:

@@ -48,7 +48,7 @@ READERS: dict[str, Callable[[object], Any]] = {
     "batch": values.whole(1, 1 << 20),
     "sequence": values.whole(1, 1 << 22),
     "learning_rate": values.number(0, 100),
-    "max_size": values.whole(128, MAX_DIMENSION >> 4),
+    "ladder": values.each(values.whole(1, MAX_DIMENSION >> 4)),
     "memory_gb": values.number(0.001, 1e6),
     "budget": values.duration,
     "timeout": values.duration,

@@ -117,7 +117,7 @@ class Spec:
     batch: int | None = None
     sequence: int | None = None
     learning_rate: float | None = None
-    max_size: int = 16384
+    ladder: tuple[int, ...] = (128, 256, 512, 1024, 2048, 4096, 8192, 16384)  # climbed when no size is named
     threads: int | None = None
     memory_gb: float | None = None
     budget: float = 170.0  # seconds per device

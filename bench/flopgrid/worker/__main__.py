@@ -16,7 +16,7 @@ def main() -> None:
     spec = importlib.util.spec_from_file_location(PACKAGE, here / "__init__.py", submodule_search_locations=[str(here)])
     assert spec is not None
     sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
-    if "--serve" not in sys.argv:
+    if len(sys.argv) == 1:
         importlib.import_module(f"{PACKAGE}.supervisor").main([sys.executable, str(here), "--serve"])
         return
     # Keep the real standard streams for the protocol. Whatever a framework prints then lands in the log.
@@ -24,7 +24,10 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     importlib.import_module(f"{PACKAGE}.process").before_imports()
-    importlib.import_module(f"{PACKAGE}.server").serve(requests, replies)
+    if sys.argv[1] == "--follow":
+        importlib.import_module(f"{PACKAGE}.workloads.scaling.torch_spread").follow(requests, replies)
+    else:
+        importlib.import_module(f"{PACKAGE}.server").serve(requests, replies)
 
 
 if __name__ == "__main__":

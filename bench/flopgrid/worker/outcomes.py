@@ -13,6 +13,10 @@ class MissingError(NoSpeedError):
     status = "unavailable"
 
 
+class TooSlowError(NoSpeedError):
+    status = "too_slow"
+
+
 class WrongResultError(NoSpeedError):
     status = "wrong_result"
 

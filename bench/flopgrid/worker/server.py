@@ -56,17 +56,16 @@ class Server:
 
     def prepare(self, **order: Any) -> Reply:
         """Build the case, tune it, prove it and warm it up."""
-        self.job = None
+        self._release()
         asked = Order(**order)
         workload = importlib.import_module(f".workloads.{KINDS[asked.kind]}", __package__)
-        job: Job = workload.prepare(self.backend, asked, self.tuner)
+        self.job = job = workload.prepare(self.backend, asked, self.tuner)
         loop = job.loop
         settled = False
         if not asked.pilot and (loop.call_s < asked.allowance_s or job.compiled):
             settled = loop.warm_up(asked.allowance_s)
             if job.awaited:
                 loop.prove_wait()
-        self.job = None if asked.pilot else job
         return {
             **job.facts,
             "first_call_s": loop.first_call_s,
@@ -100,9 +99,16 @@ class Server:
         assert self.job is not None
         watts = self._watts(self.job) if energy else None
         reply = {**self.job.check(), "watts": watts}
-        large, self.job = self.job.large, None
-        process.release_memory(thorough=large)
+        self._release()
         return reply
+
+    def _release(self) -> None:
+        job, self.job = self.job, None
+        if job:
+            job.close()
+            large = job.large
+            del job
+            process.release_memory(thorough=large)
 
     def _watts(self, job: Job) -> float | None:
         if self.monitor is None or (before := self.monitor.energy_j()) is None:
@@ -123,8 +129,9 @@ class Server:
             full = isinstance(error, MemoryError) or backends.says_out_of_memory(error)
             text = " ".join(str(error).split())[:300]
             reply = {"status": "out_of_memory" if full else "failed", "reason": f"{type(error).__name__}: {text}"}
-        self.job = None
-        process.release_memory(thorough=reply["status"] != "unsupported")
+        if reply["status"] not in ("failed", "out_of_memory"):  # after those, the host ends this process
+            self._release()
+            process.release_memory(thorough=reply["status"] != "unsupported")
         return reply
 
 

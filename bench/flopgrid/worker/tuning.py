@@ -34,7 +34,9 @@ class Tuner:
                 perf_counter() + 3 * known.get(name, best) < deadline
                 and (name not in known or known[name] < max(2 * min(known.values()), SLOW_CALL_S / 5))
             ):
-                search.admit(name)
+                compile_s = search.admit(name)
+                if name in search.loops and search.loops[name].call_s > 1e-3:  # large enough to be worth compiling for
+                    deadline += compile_s
         search.race(deadline)
         self._rates.update({(family, name): seconds / work for name, seconds in search.seconds.items()})
         return search
@@ -46,17 +48,24 @@ class Search:
         self.loops: dict[str, Loop] = {}
         self.seconds: dict[str, float] = {}
         self.errors: dict[str, Exception] = {}
+        self.compile_s = 0.0
 
-    def admit(self, name: str) -> None:
+    def admit(self, name: str) -> float:
+        """Make the first calls. Returns the time that went on compiling."""
         try:
             loop = self.makers[name]()
-            if loop.first_call_s < 2:  # beyond that a call is too dear to repeat, or it compiled and warm-up will tell
+            # A long first call on a CPU is the kernel's own time, and too dear to repeat; elsewhere it is a compiler's.
+            if loop.first_call_s < 2 or not name.startswith("eager") or loop.backend.config.device != "cpu":
                 loop.sample()
-            self.loops[name] = loop
         except RestartError:
             raise
         except Exception as error:  # a variant that a framework refuses leaves the others in the race
             self.errors[name] = error
+            return 0
+        self.loops[name] = loop
+        compile_s = max(0.0, loop.first_call_s - loop.call_s)
+        self.compile_s += compile_s
+        return compile_s
 
     def race(self, deadline: float) -> None:
         samples = {name: [loop.call_s] for name, loop in self.loops.items()}
@@ -68,6 +77,10 @@ class Search:
             for name in close:
                 samples[name].append(self.loops[name].sample())
         self.seconds = {name: statistics.median_low(seen[1:] or seen) for name, seen in samples.items()}
+
+    def facts(self, winner: str) -> dict[str, object]:
+        trials = self.seconds if len(self.seconds) > 1 else {}
+        return {"variant": winner, "trials": trials, "compiling_s": self.compile_s}
 
     def winner(self, prove: Callable[[Loop], object]) -> tuple[str, Loop]:
         """The fastest variant. If it fails its proof, so does the cell: a slower one is never put in its place."""

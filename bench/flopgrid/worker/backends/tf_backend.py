@@ -71,6 +71,8 @@ class TfBackend(Backend):
         return {"version": tf.__version__, "library": library, "device_name": name}
 
     def set_precision(self, precision: Precision) -> None:
+        if tf.config.get_soft_device_placement():  # training turns it on
+            tf.config.set_soft_device_placement(False)
         # On a TPU the same switch chooses between one bf16 pass and six.
         allowed = self.tf32_by_default if precision.name == "default" else precision.name == "tf32"
         tf.config.experimental.enable_tensor_float_32_execution(allowed or precision.name in ("bf16", "int8"))
@@ -125,8 +127,4 @@ class TfBackend(Backend):
 
 
 def create(config: Config) -> Backend:
-    if config.device == "tpu":
-        from .tftpu_backend import TfTpuBackend
-
-        return TfTpuBackend(config)
     return TfBackend(config)

@@ -19,7 +19,7 @@ INT4_GROUP = 32  # weights that share a scale
 
 class TorchBackend(Backend):
     name = "torch"
-    on_request = ("compiled",)
+    on_request: tuple[str, ...] = ("compiled",)
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
@@ -52,12 +52,13 @@ class TorchBackend(Backend):
     def set_precision(self, precision: Precision) -> None:
         if not self.gpu:
             return
-        matmul = torch.backends.cuda.matmul
-        tf32 = precision.name == "tf32"  # out of the box torch is strict, so `default` is too
+        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        tf32 = precision.name == "tf32"  # out of the box, products are strict and only convolutions use TF32
         if hasattr(torch.backends, "fp32_precision"):  # from 2.9. It must not be mixed with the older flag
             matmul.fp32_precision = "tf32" if tf32 else "none" if precision.name == "default" else "ieee"
+            cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee" if precision.name == "fp32" else "tf32"
         else:
-            matmul.allow_tf32 = tf32
+            matmul.allow_tf32, cudnn.allow_tf32 = tf32, precision.name != "fp32"
         # By default cuBLAS may add partial sums in 16 bits, and the label says fp32.
         matmul.allow_fp16_reduced_precision_reduction = False
         matmul.allow_bf16_reduced_precision_reduction = False

@@ -44,5 +44,5 @@ def prepare(backend: Backend, order: Order, tuner: Tuner) -> Job:
     makers: dict[str, Maker] = {name: partial(Loop, backend, kernels[name], [arguments]) for name in names}
     search = tuner.search(order.kind, a.size, makers, order.allowance_s)
     name, loop = search.winner(check)
-    facts = {"variant": name, "trials": search.seconds if len(names) > 1 else {}, "setup_s": setup_s}
+    facts = {**search.facts(name), "setup_s": setup_s}
     return Job(loop, partial(check, loop), facts, not name.startswith("eager"), awaited=order.kind != "from_device")

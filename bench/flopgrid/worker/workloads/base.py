@@ -26,6 +26,7 @@ class Order:
     learning_rate: float | None = None
     seed: int = 0
     allowance_s: float = 1.0  # for tuning, and again for warm-up
+    timeout_s: float = 120.0
     pilot: bool = False  # only a time is wanted, to predict a larger case from
 
 
@@ -36,6 +37,7 @@ class Job:
     facts: dict[str, Any]
     compiled: bool = False
     large: bool = True  # worth a full garbage collection afterwards
+    close: Callable[[], None] = lambda: None
     awaited: bool = True  # False where the result is a host array, which cannot be pending
 
 

@@ -107,8 +107,7 @@ def prepare(backend: Backend, order: Order, tuner: Tuner) -> Job:
     search = tuner.search(precision.name, work, makers, order.allowance_s)
     name, loop = search.winner(lambda loop: _prove(backend, loop, product, reference, tolerance, order.depth))
     facts = {
-        "variant": name,
-        "trials": search.seconds if len(search.seconds) > 1 else {},
+        **search.facts(name),
         "operands": operands.fingerprint(a, b),
         "setup_s": setup_s,
         "empty_call_s": empty_calls[name],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache, partial
@@ -12,15 +13,16 @@ import msgspec
 
 from flopgrid import paths
 from flopgrid.errors import FlopgridError, UnavailableError
-from flopgrid.run.worker import Lost, NoSpeed, Reply, Worker
 from flopgrid.runtimes import environment
 from flopgrid.runtimes.base import Installed, Runtime, Seat
 from flopgrid.runtimes.pins import digest
+from flopgrid.scheduling.worker import Lost, NoSpeed, Reply, Worker
 from flopgrid.spec.model import Case, Spec
 from flopgrid.store.records import Environment
 from flopgrid.store.write import RunWriter
 
 START_S = 300  # importing a framework from a cold network disk can take minutes
+_FREE_COMPILE_S = 0.5  # XLA takes seconds for each shape on an accelerator, which would leave no time to climb
 _REPORTED = (
     "system",
     "python",
@@ -64,6 +66,7 @@ class Entrant:
         self.absent: NoSpeed | None = None  # why it cannot run at all
         self.worker: Worker | None = None
         self._greeted = False
+        self.waited_s = 0.0  # for starts and compilers: time that says nothing of speed, and is not budgeted
         name = re.sub(r"[^A-Za-z0-9]+", "-", f"{self.name[:40]}-{seat.device.id}").strip("-")
         self.log = f"logs/{name}-{digest(self.name, str(id(runtime)))[:4]}.log"
 
@@ -87,7 +90,7 @@ class Entrant:
         """Start the worker without waiting for it, so that several can import their frameworks at once."""
         if self.worker or self.absent or not self.installed:
             return
-        seat, device = self.seat, self.seat.device
+        seat = self.seat
         try:
             self.worker = Worker(partial(self.runtime.start, seat, self.installed), self.writer.folder / self.log)
         except UnavailableError as error:
@@ -95,21 +98,11 @@ class Entrant:
             self.absent = NoSpeed("unavailable", str(error))
             return
         self._greeted = False
-        self.worker.send(
-            "start",
-            backend=seat.stack.backend or seat.contender.framework,
-            device=device.kind,
-            threads=seat.threads,
-            mode=seat.contender.mode,
-            tuning=seat.tuning,
-            capability=device.capability,
-            generation=device.generation,
-            uuid=device.uuid,
-            devices=seat.devices,
-        )
+        self.worker.send("start", **seat.settings)
 
     def ready(self) -> Worker:
         """The worker, started if need be. One that cannot start is not tried again."""
+        start = time.perf_counter()
         self.launch()
         if self.worker and not self._greeted:
             try:
@@ -120,6 +113,7 @@ class Entrant:
                 self._blame_the_host_first()
                 lost = isinstance(problem, Lost)
                 self.absent = NoSpeed("failed", f"at start-up, {problem.reason}") if lost else problem
+            self.waited_s += time.perf_counter() - start
         if self.absent or not self.worker:
             raise self.absent or NoSpeed("unavailable", "it was not installed")
         return self.worker
@@ -155,17 +149,21 @@ class Entrant:
         worker = self.ready()
         try:
             worker.send(op, **arguments)
-            return worker.receive(self.spec.timeout)
+            reply = worker.receive(self.spec.timeout)
         except NoSpeed as problem:
             # After an error a device's context may be spoilt, and memory may stay taken: the next cell starts afresh.
             if isinstance(problem, Lost) or problem.status in ("failed", "out_of_memory", "restart"):
                 self.close()
                 self._blame_the_host_first()
             raise
+        if reply.get("compiling_s", 0) > _FREE_COMPILE_S:
+            self.waited_s += reply["compiling_s"]
+        return reply
 
     def prepare(self, case: Case, allowance_s: float, pilot: bool = False) -> Reply:
         order = {key: value for key, value in asdict(case).items() if key in _ORDERED}
-        ask = partial(self.ask, "prepare", **order, seed=self.spec.seed, allowance_s=allowance_s, pilot=pilot)
+        order.update(seed=self.spec.seed, timeout_s=self.spec.timeout)
+        ask = partial(self.ask, "prepare", **order, allowance_s=allowance_s, pilot=pilot)
         try:
             return ask()
         except NoSpeed as problem:

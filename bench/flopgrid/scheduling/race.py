@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from flopgrid.analysis import verdict
-from flopgrid.run.entrant import Entrant
-from flopgrid.run.worker import NoSpeed, Reply
+from flopgrid.scheduling.entrant import Entrant
+from flopgrid.scheduling.worker import NoSpeed, Reply
 from flopgrid.spec.model import Case, Spec
 from flopgrid.worker.timing import SLOW_CALL_S
 
@@ -39,14 +39,14 @@ class Lane:
 
     def ask(self, request: Callable[..., Reply], *arguments: object, **options: object) -> Reply:
         """The reply, or an empty one once the lane has a problem."""
-        start = time.perf_counter()
+        start, waited_s = time.perf_counter(), self.entrant.waited_s
         try:
             return request(*arguments, **options)
         except NoSpeed as problem:
             self.problem = problem
             return {}
         finally:
-            self.spent_s += time.perf_counter() - start
+            self.spent_s += time.perf_counter() - start - (self.entrant.waited_s - waited_s)
 
     def take_turn(self, record: bool = True) -> None:
         before = self.spent_s

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from flopgrid import paths
 from flopgrid.errors import FlopgridError, UsageError
-from flopgrid.run.host import HostRun
-from flopgrid.run.progress import Progress
-from flopgrid.store.read import read_run
+from flopgrid.scheduling.host import HostRun
+from flopgrid.scheduling.progress import Progress
+from flopgrid.store.read import read_manifest, read_run
 from flopgrid.store.records import FAULTS, Cell, Manifest
-from flopgrid.store.write import RunWriter, refuse_existing
+from flopgrid.store.write import RunWriter, new_manifest, refuse_existing
+from flopgrid.textfile import read_text
+
+_PIN = re.compile(r"(#.*|\w[\w.-]*==[\w.+!]+( ;[\w\s'.*()<>=!~-]+)?)?")
 
 
 @dataclass
@@ -24,7 +28,13 @@ class Outcome:
 
 
 def stored_pins(folder: Path) -> dict[str, str]:
-    return {f"pins/{path.name}": path.read_text(encoding="utf-8") for path in folder.glob("pins/*.txt")}
+    pins = {f"pins/{path.name}": read_text(path) for path in folder.glob("pins/*.txt")}
+    for name, text in pins.items():
+        if not all(
+            _PIN.fullmatch(line) for line in text.splitlines()
+        ):  # an option or an address would install anything
+            raise UsageError(f"{folder / name} holds more than `package==version` lines. Restore it, or delete it")
+    return pins
 
 
 class Session:
@@ -44,6 +54,19 @@ class Session:
         session = cls(run.manifest, progress, stored_pins(folder))
         session.earlier = run.cells
         return session
+
+    @classmethod
+    def reproducing(cls, folder: Path, command: str, progress: Progress) -> Session:
+        """Always on this machine: a run's folder may come from anyone, and does not get to choose whom to connect to."""
+        old = read_manifest(folder)
+        if old.kind == "import":
+            raise UsageError(f"{folder} holds imported logs, which flopgrid did not measure and cannot repeat")
+        own = [f"{c.name}: {name}={value}" for c in old.spec.contenders for name, value in c.env.items()]
+        for line in own + [f"{c.name}: image {c.image}" for c in old.spec.contenders if c.image]:
+            progress.say(f"From the stored spec, {line}")
+        devices = tuple(dict.fromkeys(name for host in old.hosts for name in host.devices or old.spec.devices))
+        spec = replace(old.spec, devices=devices)
+        return cls(new_manifest(command, spec=spec, spec_hash=spec.hash), progress, stored_pins(folder))
 
     def hosts(self) -> list[HostRun]:
         return [

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import random
-import time
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from flopgrid.analysis import verdict
-from flopgrid.run import cells
-from flopgrid.run.budget import Budget
-from flopgrid.run.entrant import Entrant
-from flopgrid.run.forecast import Forecast, Seen
-from flopgrid.run.memory import Memory
-from flopgrid.run.plan import Column, gap
-from flopgrid.run.progress import Progress
-from flopgrid.run.race import Lane, race
-from flopgrid.run.worker import NoSpeed
+from flopgrid.scheduling import cells
+from flopgrid.scheduling.budget import Budget
+from flopgrid.scheduling.entrant import Entrant
+from flopgrid.scheduling.forecast import Forecast, Seen
+from flopgrid.scheduling.memory import Memory
+from flopgrid.scheduling.plan import Column, gap
+from flopgrid.scheduling.progress import Progress
+from flopgrid.scheduling.race import Lane, race
+from flopgrid.scheduling.worker import NoSpeed
 from flopgrid.spec.cases import Step
 from flopgrid.spec.model import Case, Spec
 from flopgrid.store.records import Cell, pack_rounds, unpack_rounds
@@ -79,15 +79,14 @@ class Scheduler:
         for entrant in entrants:
             entrant.launch()
         for entrant in entrants:
-            Lane(entrant).ask(lambda entrant=entrant: {"worker": entrant.ready()})
+            with contextlib.suppress(NoSpeed):  # its cells will give the reason
+                entrant.ready()
         budget = Budget(budget_s, steps, sum(cell.cost_s for (name, _), cell in self.done.items() if name in names))
         for step in steps:
             self.progress.now(step.case.title)
             waiting = [entrant for entrant in entrants if (entrant.name, step.case) not in self.done]
-            start = time.perf_counter()
             measured = self._step(step, waiting, budget) if waiting else []
-            lost_s = sum(self.spec.timeout for cell in measured if "hung" in cell.reason)
-            budget.spend(step, max(0.0, time.perf_counter() - start - lost_s))
+            budget.spend(step, sum(cell.cost_s for cell in measured))
             for entrant in entrants:
                 self._remember(entrant, self.done[entrant.name, step.case])
 
@@ -167,7 +166,8 @@ class Scheduler:
         return measured
 
     def _cells(self, lanes: list[Lane], case: Case, schedule: str) -> list[Cell]:
-        return cells.from_lanes(lanes, case, schedule, {**self.where, "time": now()}, self.spec.timeout)
+        earlier = [cell for seat in self.column.seats if (cell := self.done.get((seat.contender.name, case)))]
+        return cells.from_lanes(lanes, case, schedule, {**self.where, "time": now()}, self.spec.timeout, earlier)
 
     def _record(self, lanes: list[Lane], case: Case, schedule: str) -> list[Cell]:
         made = self._cells(lanes, case, schedule)

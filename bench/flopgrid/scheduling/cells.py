@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import secrets
 import statistics
 from typing import Any, cast
 
 from flopgrid.analysis import verdict
 from flopgrid.hardware import peaks
-from flopgrid.run.race import Lane
-from flopgrid.run.worker import NoSpeed
+from flopgrid.scheduling.race import Lane
+from flopgrid.scheduling.worker import NoSpeed
 from flopgrid.spec.model import PRODUCT_KINDS, Case
 from flopgrid.store.records import FAULTS, Cell, Status, pack_rounds
 from flopgrid.worker.precisions import PRECISIONS
@@ -18,6 +19,7 @@ _FACTS = (
     "calls", "first_call_s", "compile_s", "empty_call_s", "setup_s", "rel_error", "operands", "accuracy", "computed",
     "variant", "trials", "settled", "watts",
 )  # fmt: skip
+_LOSS_TOLERANCE, _ROUGH_LOSS_TOLERANCE = {"fp32": 1e-3}, 5e-2
 _HANG = 100  # a call this many times slower than predicted is not slow, it is stuck
 
 
@@ -98,8 +100,29 @@ def _problem(lane: Lane, timeout_s: float) -> dict[str, Any]:
     return {"status": cast(Status, status), "reason": reason, "log": lane.entrant.log if keep_log else ""}
 
 
-def from_lanes(lanes: list[Lane], case: Case, schedule: str, where: dict[str, Any], timeout_s: float) -> list[Cell]:
-    """`where` has the fields that all cells of this device share."""
+def _cross_check_losses(lanes: list[Lane], case: Case, earlier: list[Cell]) -> None:
+    """From the same weights and data, every framework must reach the same first loss. One that is alone in its
+    figure gets no speed; so if there are two and they differ, neither does."""
+    losses = {cell.framework: cell.details["first_loss"] for cell in earlier if "first_loss" in cell.details}
+    losses.update({lane.entrant.seat.contender.framework: lane.facts["details"]["first_loss"] for lane in lanes})
+    tolerance = _LOSS_TOLERANCE.get(case.precision, _ROUGH_LOSS_TOLERANCE)
+    for lane in lanes:
+        details = lane.facts["details"]
+        others = {name: loss for name, loss in losses.items() if name != lane.entrant.seat.contender.framework}
+        details["agrees_with"] = [
+            n for n, loss in others.items() if math.isclose(loss, details["first_loss"], rel_tol=tolerance)
+        ]
+        if others and not details["agrees_with"]:
+            theirs = ", ".join(f"{name} {loss:.4f}" for name, loss in others.items())
+            lane.problem = NoSpeed("wrong_result", f"its first loss is {details['first_loss']:.4f}, against {theirs}")
+
+
+def from_lanes(
+    lanes: list[Lane], case: Case, schedule: str, where: dict[str, Any], timeout_s: float, earlier: list[Cell]
+) -> list[Cell]:
+    """`where` has the fields that all cells of this device share. `earlier` are its cells of this case so far."""
+    if case.kind == "train":
+        _cross_check_losses([lane for lane in lanes if not lane.problem], case, earlier)
     finished = [lane for lane in lanes if not lane.problem]
     # Contenders are compared on one kind of clock.
     clock = "device" if all(turn["events"] for lane in finished for turn in lane.turns) else "host"
@@ -119,7 +142,7 @@ def from_lanes(lanes: list[Lane], case: Case, schedule: str, where: dict[str, An
         fields = fields or _problem(lane, timeout_s)
         if lane.entrant.environment:
             fields["environment"] = lane.entrant.environment.id
-        # A hang is not the other cells' fault, so it takes none of their time.
+        # A hang is not the other cells' fault, so it takes none of their budget.
         cost_s = 0 if fields["status"] == "failed" else round(lane.spent_s, 3)
         contender = lane.entrant.seat.contender
         cells.append(Cell(contender.name, contender.framework, case=case, cost_s=cost_s, **{**where, **fields}))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from flopgrid.analysis.verdict import MIN_PAIRS
-from flopgrid.run.forecast import Seen
+from flopgrid.scheduling.forecast import Seen
 from flopgrid.spec.cases import Step
 
 LARGEST_CELL = 1 / 15  # of the budget: one slow kernel may not take everyone's time

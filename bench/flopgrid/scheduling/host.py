@@ -14,14 +14,14 @@ import msgspec
 from flopgrid.errors import UsageError
 from flopgrid.hardware.detect import detect
 from flopgrid.hardware.model import Device
-from flopgrid.run.entrant import Entrant, pins_name
-from flopgrid.run.lock import device_lock
-from flopgrid.run.plan import Column, plan_column
-from flopgrid.run.progress import Progress
-from flopgrid.run.scheduler import Done, Scheduler
 from flopgrid.runtimes.base import Runtime
 from flopgrid.runtimes.choose import choose_runtime
 from flopgrid.runtimes.pins import digest
+from flopgrid.scheduling.entrant import Entrant, pins_name
+from flopgrid.scheduling.lock import device_lock
+from flopgrid.scheduling.plan import Column, plan_column
+from flopgrid.scheduling.progress import Progress
+from flopgrid.scheduling.scheduler import Done, Scheduler
 from flopgrid.store.records import Cell, Environment, Host, Manifest
 from flopgrid.store.write import RunWriter, now
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from flopgrid.run.entrant import Entrant
-from flopgrid.run.worker import Lost, NoSpeed
+from flopgrid.scheduling.entrant import Entrant
+from flopgrid.scheduling.worker import Lost, NoSpeed
 from flopgrid.spec.model import Case
 
 HARMLESS_FLOPS = 2e8  # under a second on the slowest kernel known

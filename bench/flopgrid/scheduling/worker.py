@@ -17,7 +17,7 @@ LOG_BYTES = 1 << 20
 _LINE_BYTES = 1 << 22
 
 
-class NoSpeed(Exception):  # noqa: N818 - an outcome, most often not an error
+class NoSpeed(Exception):
     """A cell's end, with any status but `ok`."""
 
     def __init__(self, status: str, reason: str) -> None:

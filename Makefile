@@ -1,0 +1,89 @@
+# Thin verbs over the flopgrid command. `make help` lists them.
+PYTHON ?= python3
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+READY := .venv/.ready
+DEV_READY := .venv/.dev-ready
+NEW_ENOUGH = $(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("flopgrid needs Python 3.10 or newer. Name one with PYTHON=...")'
+
+# A value reaches the command as one word, exactly as typed: neither make nor the shell expands it.
+quote = '$(subst ','\'',$(1))'
+flag = $(if $(value $(1)),$(call quote,--$(2)=$(value $(1))))
+WHAT = $(call flag,FRAMEWORK,framework) $(call flag,DEVICE,device) $(call flag,RUNTIME,runtime) \
+	$(call flag,BASE_IMAGE,base-image)
+RUN = $(WHAT) $(call flag,SPEC,spec) $(call flag,PRECISION,precision) $(call flag,SIZES,sizes) \
+	$(call flag,WORKLOAD,workload) $(call flag,SHAPES,shapes) $(call flag,MODEL,model) $(call flag,BATCH,batch) \
+	$(call flag,THREADS,threads) $(call flag,MODE,mode) $(call flag,TUNING,tuning) $(call flag,BUDGET,budget) \
+	$(call flag,TIMEOUT,timeout) $(call flag,HOSTS,hosts) $(call flag,PRICE,price) $(call flag,OUT,out) \
+	$(call flag,RESUME,resume) $(if $(filter-out 0 no false off,$(value DRY_RUN)),--dry-run)
+STORED = $(call flag,PRICES,prices) $(if $(value RUNS),-- $(call quote,$(value RUNS)))
+VARIABLES := FRAMEWORK DEVICE RUNTIME BASE_IMAGE SPEC PRECISION SIZES WORKLOAD SHAPES MODEL BATCH THREADS MODE TUNING \
+	BUDGET TIMEOUT HOSTS PRICE OUT RESUME DRY_RUN RUNS PRICES BASELINE METRIC PYTHON
+unexport $(VARIABLES)
+MAKEOVERRIDES :=
+
+# make itself accepts any variable, so FRAMEWROK=tf would quietly run everything.
+TYPED := $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
+UNKNOWN := $(filter-out $(VARIABLES) SHELL FLOPGRID_% DOCKER_% PIP_% UV_% CUDA_% NO_COLOR,$(TYPED))
+ifneq ($(UNKNOWN),)
+$(error unknown variable $(UNKNOWN). The choices are $(VARIABLES))
+endif
+
+.PHONY: help bench matrix report images doctor test test-images selfcheck lint pins setup clean precheck
+.NOTPARALLEL:
+.DEFAULT_GOAL := help
+
+help: ## this list
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | awk -F'\t' '{printf "  make %-12s %s\n", $$1, $$2}'
+	@echo
+	@echo "  make bench FRAMEWORK=torch,tf,jax,numpy DEVICE=cpu|cuda|tpu PRECISION=fp32,bf16"
+	@echo "             SIZES=1024,512x256x4096 SPEC=quick|default|full|FILE WORKLOAD=training"
+	@echo "             RUNTIME=auto|docker|venv|current HOSTS=ssh://me@vm OUT=DIR DRY_RUN=1"
+
+bench: precheck $(READY) ## measure, and print the matrix
+	@$(BIN)/flopgrid run $(RUN)
+
+matrix: $(READY) ## the matrix of all stored runs [RUNS=DIR SIZES= METRIC=]
+	@$(BIN)/flopgrid matrix $(call flag,SIZES,sizes) $(call flag,METRIC,metric) $(STORED)
+
+report: $(READY) ## one HTML page, results/report.html [RUNS=DIR OUT=FILE PRICES=FILE]
+	@$(BIN)/flopgrid report $(call flag,OUT,out) $(call flag,BASELINE,baseline) $(STORED)
+
+images: $(READY) ## build the images without measuring
+	@$(BIN)/flopgrid images $(WHAT)
+
+doctor: $(READY) ## what this machine can run, and how to get the rest
+	@$(BIN)/flopgrid doctor $(WHAT)
+
+test: $(DEV_READY) ## the tests, in every framework
+	@$(BIN)/tox run -m test
+
+test-images: $(DEV_READY) ## build and check every accelerator image, one at a time (slow)
+	@$(BIN)/tox run -e images
+
+selfcheck: $(DEV_READY) ## measure the harness itself (needs an idle machine)
+	@$(BIN)/python -m benchmarks.selfcheck
+
+lint: $(DEV_READY) ## ruff and mypy
+	@$(BIN)/tox run -e lint,types
+
+pins: $(READY) ## resolve every stack's pins afresh
+	@$(BIN)/python -m flopgrid.runtimes.pins
+
+setup: $(READY) ## create .venv, with the flopgrid command in it
+
+clean: ## remove .venv and the tools' caches; results and images stay
+	rm -rf .venv .tox .mypy_cache .ruff_cache .pytest_cache .hypothesis dist
+
+precheck:
+	@test -e $(READY) || { $(NEW_ENOUGH) && PYTHONPATH=bench $(PYTHON) -B -m flopgrid.cli.precheck run $(RUN); }
+
+$(READY): pyproject.toml
+	@echo "Setting up .venv (once)" >&2
+	@test -x $(BIN)/pip || { $(NEW_ENOUGH) && $(PYTHON) -m venv .venv >&2; }
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable . >&2
+	@touch $@
+
+$(DEV_READY): $(READY)
+	@echo "Adding the test tools to .venv (once)" >&2
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]' >&2
+	@touch $@

@@ -1,0 +1,67 @@
+"""Whether matmul predicts training: each speed-up that it promises, beside the one that the model really got."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+import pandas as pd
+
+from flopgrid.analysis.words import listed, times
+
+COLUMNS = ("model", "between", "a", "b", "predicted", "measured", "verdict", "a_share", "b_share", "held_fixed")
+HOLDS = 1.25  # the two ratios differ by no more than this factor
+MISLEADS = 2.0  # or by at least this one, or point opposite ways
+_AXES = {"contenders": 0, "precisions": 1, "devices": 2}
+
+
+def _verdict(predicted: float, measured: float) -> str:
+    gap = max(predicted / measured, measured / predicted)
+    if gap <= HOLDS:
+        return "holds"
+    return "misleads" if gap >= MISLEADS or (predicted > 1) != (measured > 1) else "rough"
+
+
+def proxy_check(best: pd.DataFrame) -> pd.DataFrame:
+    """`predicted` and `measured` are b's speed over a's. A share is the model's FLOP/s over its contender's best matmul."""
+    measured = best[best["status"] == "ok"].sort_values("speed", kind="stable")
+    matmul = {(e.row, e.precision, e.column): e.speed for e in measured[measured["workload"] == "matmul"].itertuples()}
+    models: dict[str, dict[tuple[Any, ...], Any]] = defaultdict(dict)
+    for entry in measured[measured["kind"] == "train"].sort_index().itertuples():
+        if (key := (entry.row, entry.precision, entry.column)) in matmul:
+            models[str(entry.workload)][key] = entry
+    rows = []
+    for model, entries in models.items():
+        for between, axis in _AXES.items():
+            firsts: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+            for b, second in entries.items():
+                fixed = b[:axis] + b[axis + 1 :]
+                a = firsts.setdefault(
+                    (*fixed, second.batch * (between != "devices")), b
+                )  # each device has its own batch
+                if a != b:
+                    ratios = matmul[b] / matmul[a], second.speed / entries[a].speed  # type: ignore[operator]
+                    shares = entries[a].gflops / matmul[a], second.gflops / matmul[b]
+                    shown = fixed if best["column"].nunique() > 1 or between == "devices" else fixed[:-1]
+                    rows.append(
+                        (model, between, a[axis], b[axis], *ratios, _verdict(*ratios), *shares, ", ".join(shown))
+                    )
+    return pd.DataFrame(rows, columns=list(COLUMNS))
+
+
+def proxy_findings(checked: pd.DataFrame) -> list[str]:
+    found = []
+    for between, rows in checked.groupby("between", sort=False):
+        counts = rows["verdict"].value_counts()
+        always = [str(model) for model, own in rows.groupby("model", sort=False) if set(own["verdict"]) == {"holds"}]
+        text = f"Between {between}, matmul predicts training in {counts.get('holds', 0)} of {len(rows)} comparisons"
+        text += f" (always for {listed(always)})" * bool(always)
+        wrong = rows[rows["verdict"] == "misleads"]
+        if len(wrong):
+            worst: Any = max(wrong.itertuples(), key=lambda row: max(gap := row.predicted / row.measured, 1 / gap))  # type: ignore[operator, call-overload]
+            text += (
+                f", and misleads in {len(wrong)} ({listed(wrong['model'], 8)}). The worst is {worst.model} ({worst.held_fixed}): "
+                f"matmul puts {worst.b} at {times(worst.predicted)} {worst.a}, and training at {times(worst.measured)}"
+            )
+        found.append(text + ".")
+    return found

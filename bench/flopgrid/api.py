@@ -1,0 +1,87 @@
+"""The Python interface. docs/python.md has examples."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from flopgrid import paths
+from flopgrid.analysis.compare import Comparison
+from flopgrid.analysis.table import COLUMNS, cells_table
+from flopgrid.errors import UsageError
+from flopgrid.report.live import live_progress
+from flopgrid.report.summary import Summary
+from flopgrid.scheduling.progress import Progress
+from flopgrid.scheduling.session import Session
+from flopgrid.spec import values
+from flopgrid.spec.load import load_spec
+from flopgrid.spec.names import METRIC, RUNTIME
+from flopgrid.store.read import read_runs
+from flopgrid.store.write import new_manifest
+
+Source = str | os.PathLike[str]
+
+
+def _table(sources: Sequence[Source]) -> pd.DataFrame:
+    runs = read_runs([Path(source).expanduser() for source in sources] or [paths.RUNS], warnings.warn)
+    if not any(found.cells for found in runs):
+        raise UsageError(f"{runs[0].folder} has no cell yet")
+    return cells_table(runs)
+
+
+def run(
+    spec: Source | None = None,
+    *,
+    runtime: str = "auto",
+    out: Source | None = None,
+    quiet: bool = False,
+    **settings: object,
+) -> Path:
+    """Measure, and return the run's folder.
+
+    `spec` is quick, default, full or a TOML file. `settings` are spec keys that override it, as text or lists:
+    `run("quick", framework=["torch", "jax"], precision="fp32", sizes=[1024])`.
+    A cell that fails is in the results, not an exception. Bad settings raise `flopgrid.FlopgridError`.
+    """
+    loaded = load_spec(spec if spec is None or isinstance(spec, str) else Path(spec), **settings)
+    given = ", ".join([repr(str(spec))] * bool(spec) + [f"{key}={value!r}" for key, value in settings.items()])
+    base = os.environ.get("FLOPGRID_BASE_IMAGE") or None
+    manifest = new_manifest(
+        f"flopgrid.run({given})", spec=loaded, spec_hash=loaded.hash, runtime=RUNTIME(runtime), base_image=base
+    )
+    with contextlib.nullcontext(Progress()) if quiet else live_progress() as progress:
+        outcome = Session(manifest, progress).run(Path(out).expanduser() if out else None)
+    if outcome.interrupted:
+        raise KeyboardInterrupt(f"go on with: flopgrid run --resume {outcome.folder}")
+    Summary.of(_table([outcome.folder])).save(outcome.folder)
+    return outcome.folder
+
+
+def load(*sources: Source) -> pd.DataFrame:
+    """One row per cell, with the columns of `flopgrid cells`. A source is a run's folder, or any folder above several."""
+    return _table(sources)[list(COLUMNS)]
+
+
+def matrix(*sources: Source, sizes: object = None, metric: str = "speed") -> pd.DataFrame:
+    """One row per contender, device and precision, with the columns of `flopgrid matrix`."""
+    shapes = values.each(values.shape)(sizes) if sizes is not None else ()
+    return Summary.of(_table(sources), shapes, METRIC(metric)).frame()
+
+
+def compare(
+    first: Source,
+    second: Source | None = None,
+    *,
+    baseline: str | None = None,
+    margin: float | None = None,
+    drift: float | None = None,
+) -> pd.DataFrame:
+    """Verdicts within one run or between two, with the columns of `flopgrid compare`. Shares are fractions: 0.02."""
+    tables = [_table([source]) for source in (first, second) if source is not None]
+    shares = [None if share is None else values.share(share) for share in (margin, drift)]
+    return Comparison.of(tables, baseline, *shares).verdicts()

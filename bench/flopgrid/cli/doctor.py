@@ -1,0 +1,45 @@
+"""What this machine can run, and how to get the rest. With --verify, a short real run that ends in a report to paste."""
+
+from __future__ import annotations
+
+import argparse
+
+from flopgrid.cli import options
+
+# Large enough for every library to use its matrix units, and a multiple of all their alignments.
+_VERIFY = {"sizes": "512", "precisions": "fp64,fp32,tf32,bf16,fp16,fp8,int8,default", "rounds": 3, "budget": 10}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_spec(parser, ("framework", "device"))
+    options.add_runtime(parser)
+    options.add_out(parser)
+    parser.add_argument("--verify", action="store_true", help="run every framework and precision once on the device")
+
+
+def execute(args: argparse.Namespace) -> int:
+    spec = options.spec_from(args, **_VERIFY)
+    from flopgrid.hardware.detect import KINDS, detect
+    from flopgrid.report import checkup, escape
+
+    devices = detect(spec.devices if args.devices or args.verify else KINDS)
+    runtime, base = args.runtime or "auto", options.base_image(args)
+    if not args.verify:
+        print("\n".join(map(escape.terminal, checkup.machine(spec, devices, runtime, base))))
+        return int(bool(args.devices) and any(device.problem for device in devices))
+
+    from flopgrid.cli import measure, output
+    from flopgrid.report.live import live_progress
+    from flopgrid.scheduling.session import Session
+    from flopgrid.store.write import new_manifest
+
+    manifest = new_manifest(args.command, spec=spec, spec_hash=spec.hash, runtime=runtime, base_image=base)
+    with live_progress() as progress:
+        outcome = Session(manifest, progress).run(args.out)
+    code = measure.conclude(outcome, show=False)
+    if not outcome.interrupted:
+        (run,), _ = output.load([outcome.folder])
+        lines = [*checkup.machine(spec, devices, runtime, base), "", *checkup.verification(run)]
+        print("\n".join(["```", *map(escape.terminal, lines), "```"]))
+        code = code or int(any(cell.status == "unavailable" for cell in run.cells))
+    return code

@@ -1,0 +1,42 @@
+"""Bring in your own per-epoch training logs, for the same time and cost tables and charts."""
+
+from __future__ import annotations
+
+import argparse
+
+from flopgrid import paths
+from flopgrid.cli import options
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", type=options.path, help="the folder of CSV logs")
+    parser.add_argument(
+        "--pattern", required=True, help="their paths below it, like '{platform}/{workload}_{framework}.csv'"
+    )
+    parser.add_argument("--column", default="elapsed", help="the column of seconds (default: elapsed)")
+    parser.add_argument("--cumulative", action="store_true", default=None, help="the column is a running total")
+    parser.add_argument(
+        "--per-epoch", dest="cumulative", action="store_false", default=None, help="it is not, though it rises"
+    )
+    options.add_out(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from flopgrid.cli import output
+    from flopgrid.store.training_logs import ENVIRONMENT, read_logs
+    from flopgrid.store.write import RunWriter, new_manifest
+
+    cells = read_logs(args.path, args.pattern, args.column, args.cumulative)
+    manifest = new_manifest(args.command, kind="import")
+    writer = RunWriter.create(args.out or paths.RUNS / manifest.id, manifest)
+    writer.add_environment(ENVIRONMENT)
+    writer.add_cells(cells)
+    for workload in dict.fromkeys(cell.case.workload for cell in cells):
+        counts = sorted({cell.details["epochs"] for cell in cells if cell.case.workload == workload})
+        if len(counts) > 1:
+            output.warn(
+                f"{workload} has logs of {counts[0]} to {counts[-1]} epochs: cost compares the first {counts[0]} of each"
+            )
+    output.tell(f"Imported {len(cells)} log{'s' * (len(cells) > 1)}, unverified.")
+    print(writer.folder)
+    return 0

@@ -1,0 +1,29 @@
+"""The speed-ups that matmul predicts, beside those that training really got."""
+
+from __future__ import annotations
+
+import argparse
+
+from flopgrid.cli import options
+from flopgrid.errors import UsageError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_paths(parser)
+    options.add_format(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    from flopgrid.analysis.matrix import matrix
+    from flopgrid.analysis.proxy import proxy_check, proxy_findings
+    from flopgrid.cli import output
+    from flopgrid.report.cost_sheets import proxy_sheets
+
+    checked = proxy_check(matrix(output.load(args.paths)[1]))
+    if checked.empty:
+        raise UsageError(
+            "the proxy check needs matmul and training for two contenders, precisions or devices. "
+            "Measure them with: make bench WORKLOAD=matmul,training"
+        )
+    output.show(args.format, checked, lambda: proxy_sheets(checked), lambda: [proxy_findings(checked)])
+    return 0

@@ -1,0 +1,256 @@
+"""The report's charts. One Altair definition gives the page's inline SVG and the exported SVG and PNG."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import altair as alt
+import numpy as np
+import pandas as pd
+import vl_convert
+
+from flopgrid.analysis.words import figure, times
+from flopgrid.report import escape
+from flopgrid.report.cost_sheets import work_title
+from flopgrid.spec.names import FRAMEWORK, PRECISION
+
+# Okabe and Ito's palette for colour-blind readers, with a shape for each so that print in grey works too.
+LOOKS = {
+    "torch": ("#D55E00", "circle"),
+    "tf": ("#E69F00", "square"),
+    "jax": ("#0072B2", "triangle-up"),
+    "numpy": ("#009E73", "diamond"),
+    "cupy": ("#CC79A7", "cross"),
+}
+OTHER = ("#56B4E9", "triangle-down")
+GUIDE = "#888888"
+WIDTH, HEIGHT = 280, 190
+MOST_POINTS, MOST_BARS, MOST_SERIES = 40, 24, 12
+_EXACT = 1e-18  # where an error of zero is drawn on a logarithmic axis
+_DASHES = ([1, 0], [5, 3], [2, 2], [8, 3, 2, 3])
+
+
+@dataclass
+class Chart:
+    title: str
+    subtitle: str
+    drawing: Any
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"[^a-z0-9]+", "-", f"{self.title} {self.subtitle}".lower()).strip("-")[:80]
+
+    def _spec(self, background: str | None) -> dict[str, Any]:
+        title = alt.Title(
+            escape.terminal(self.title), subtitle=escape.terminal(self.subtitle), anchor="start", limit=330, fontSize=13
+        )
+        chart = self.drawing.properties(title=title).configure(
+            background=background or "transparent", font="sans-serif"
+        )
+        chart = chart.configure_view(stroke=None).configure_axis(
+            labelFontSize=11, titleFontWeight="normal", gridColor="#e3e3e3"
+        )
+        spec: dict[str, Any] = chart.configure_legend(orient="bottom", title=None, columns=4, labelFontSize=11).to_dict(
+            validate=False
+        )
+        return spec
+
+    def svg(self, background: str | None = None) -> str:
+        return vl_convert.vegalite_to_svg(self._spec(background), allowed_base_urls=[])
+
+    def png(self) -> bytes:
+        return vl_convert.vegalite_to_png(self._spec("white"), scale=2, allowed_base_urls=[])
+
+
+def _plot(points: pd.DataFrame, *columns: str, height: int = HEIGHT) -> Any:
+    words = {name: points[name].map(escape.terminal) for name in columns if name in ("row", "text", "bar")}
+    return alt.Chart(points[list(columns)].assign(**words), width=WIDTH, height=height)
+
+
+def _looks(points: pd.DataFrame) -> dict[str, Any]:
+    """A framework keeps its colour and shape. Its second and later contenders differ by their dashes."""
+    frameworks = dict(zip(points["row"].map(escape.terminal), points["framework"], strict=True))
+    order = {name: index for index, name in enumerate(FRAMEWORK.choices)}
+    rows = sorted(frameworks, key=lambda row: order.get(frameworks[row], len(order)))
+    colours, shapes = zip(*(LOOKS.get(frameworks[row], OTHER) for row in rows), strict=True)
+    dashes = [
+        _DASHES[[frameworks[r] for r in rows[:i]].count(frameworks[row]) % len(_DASHES)] for i, row in enumerate(rows)
+    ]
+    return {
+        "color": alt.Color("row:N", scale=alt.Scale(domain=rows, range=list(colours))),
+        "shape": alt.Shape("row:N", scale=alt.Scale(domain=rows, range=list(shapes))),
+        "strokeDash": alt.StrokeDash(
+            "row:N",
+            scale=alt.Scale(domain=rows, range=dashes),
+            legend=alt.Legend(symbolType="stroke") if any(d != _DASHES[0] for d in dashes) else None,
+        ),
+    }
+
+
+def _dots(base: Any, looks: dict[str, Any], size: int = 45) -> Any:
+    return base.mark_point(filled=True, size=size, opacity=0.9).encode(color=looks["color"], shape=looks["shape"])
+
+
+def _lines(base: Any, looks: dict[str, Any]) -> Any:
+    return base.mark_line(strokeWidth=1.8).encode(color=looks["color"], strokeDash=looks["strokeDash"])
+
+
+def _log(field: str, title: str, values: Any, channel: Any = alt.Y) -> Any:
+    low, high = np.floor(np.log10(np.min(values))), np.ceil(np.log10(np.max(values)) + 0.05)
+    axis = alt.Axis(
+        values=[10.0**power for power in range(int(low), int(high) + 1)], format=",~r" if channel is alt.Y else "~s"
+    )
+    return channel(f"{field}:Q", title=title, scale=alt.Scale(type="log", domain=[10**low, 10**high]), axis=axis)
+
+
+def _thinned(points: pd.DataFrame, by: str) -> pd.DataFrame:
+    """At most MOST_POINTS for each of at most MOST_SERIES contenders, evenly spread."""
+    kept = []
+    for _, own in list(points.groupby("row", sort=False))[:MOST_SERIES]:
+        kept.append(own.sort_values(by).iloc[np.unique(np.linspace(0, len(own) - 1, MOST_POINTS).round().astype(int))])
+    return pd.concat(kept)
+
+
+def speed_by_size(cells: pd.DataFrame, column: str) -> Iterator[Chart]:
+    """`cells` are one device's measured ones."""
+    plain = cells[(cells["workload"] == "matmul") & (cells["layout"] == "")]
+    for precision in PRECISION.choices:
+        points = plain[plain["precision"] == precision]
+        if points["case_id"].nunique() < 2:
+            continue
+        points = _thinned(points.assign(side=(points["flops"] / 2) ** (1 / 3)), "side")
+        square = ((points["m"] == points["n"]) & (points["n"] == points["k"])).all()
+        ticks = [
+            2**power for power in range(25) if points["side"].min() * 0.99 <= 2**power <= points["side"].max() * 1.01
+        ]
+        x = alt.X(
+            "side:Q",
+            title="size" if square else "cube root of M·N·K",
+            scale=alt.Scale(type="log", base=2, nice=False, padding=10),
+            axis=alt.Axis(values=ticks or alt.Undefined, format="d"),
+        )
+        base, looks = _plot(points, "row", "side", "gflops", "gflops_low", "gflops_high").encode(x=x), _looks(points)
+        band = base.mark_area(opacity=0.15).encode(
+            y=alt.Y("gflops_low:Q", title="GFLOP/s"), y2="gflops_high:Q", color=looks["color"]
+        )
+        base = base.encode(y=alt.Y("gflops:Q", title="GFLOP/s"))
+        yield Chart(f"{precision} speed against size", column, band + _lines(base, looks) + _dots(base, looks))
+
+
+def speed_by_accuracy(best: pd.DataFrame, column: str) -> Iterator[Chart]:
+    points = best[(best["workload"] == "matmul") & best["rel_error"].notna()]
+    if points["precision"].nunique() < 2:
+        return
+    points = points.assign(error=points["rel_error"].clip(lower=_EXACT))
+    ticks = [_EXACT, 1e-15, 1e-12, 1e-9, 1e-6, 1e-3]
+    axis = alt.Axis(values=ticks, labelExpr="datum.value < 1e-17 ? 'exact' : format(datum.value, '.0e')")
+    x = alt.X(
+        "error:Q",
+        title="relative error (left is better)",
+        scale=alt.Scale(type="log", domain=[_EXACT / 10, 1], nice=False),
+        axis=axis,
+    )
+    y = _log("gflops", "GFLOP/s", [*points["gflops"], points["gflops"].max() * 2])
+    # Precisions with the same error share a label, above the fastest of them.
+    tops = points.sort_values("gflops").drop_duplicates("precision", keep="last")
+    near = tops.groupby((np.log10(tops["error"]) / 2.5).round())
+    labels = near.agg(error=("error", "median"), gflops=("gflops", "max"), text=("precision", "|".join))
+    text = _plot(labels, "error", "gflops", "text").mark_text(
+        baseline="bottom", lineBreak="|", fontSize=10, dy=alt.expr("4 - 11 * length(split(datum.text, '|'))")
+    )
+    dots = _dots(_plot(points, "row", "error", "gflops").encode(x=x, y=y), _looks(points), 60)
+    yield Chart("Speed against accuracy", column, dots + text.encode(x=x, y=y, text="text:N"))
+
+
+def roofline(cells: pd.DataFrame, column: str) -> Iterator[Chart]:
+    usable = cells[(cells["kind"] == "product") & cells["peak_gflops"].notna() & cells["roof_gbps"].notna()]
+    native = usable[usable["arithmetic"] != "emulated"]
+    for precision in [name for name in ("fp32", "bf16") if name in set(native["precision"])] or list(
+        usable["precision"][:1]
+    ):
+        points = _thinned(usable[usable["precision"] == precision], "intensity")
+        peak, roof = points["peak_gflops"].max(), points["roof_gbps"].max()
+        ends = [min(points["intensity"].min(), peak / roof / 10), max(points["intensity"].max(), peak / roof * 10)]
+        corners = np.array([10 ** np.floor(np.log10(ends[0])), peak / roof, 10 ** np.ceil(np.log10(ends[1]) + 0.05)])
+        line = pd.DataFrame({"intensity": corners, "gflops": np.minimum(corners * roof, peak)})
+        x, y = (
+            _log("intensity", "operations per byte", ends, alt.X),
+            _log("gflops", "GFLOP/s", [*points["gflops"], *line["gflops"], 1.5 * peak]),
+        )
+        basis = f"{figure(peak)} GFLOP/s ({points['peak_basis'].iloc[0]}), {figure(roof)} GB/s ({'measured' if points['roof_measured'].any() else 'published'})"
+        label = _plot(line.iloc[[2]].assign(text=basis), "intensity", "gflops", "text").mark_text(
+            align="right", dy=-9, fontSize=10
+        )
+        guide = _plot(line, "intensity", "gflops").mark_line(color=GUIDE).encode(x=x, y=y) + label.encode(
+            x=x, y=y, text="text:N"
+        )
+        dots = _dots(_plot(points, "row", "intensity", "gflops").encode(x=x, y=y), _looks(points), 35)
+        yield Chart(f"{precision} roofline", column, guide + dots)
+
+
+def scaling(cells: pd.DataFrame, column: str) -> Iterator[Chart]:
+    spread = cells[cells["scaling_efficiency"].notna()]
+    for (workload, precision, *_), points in spread.groupby(["workload", "precision", "m", "n", "k"], sort=False):
+        if points["devices"].nunique() < 2:
+            continue
+        counts = sorted(set(points["devices"].tolist()))
+        ideal = pd.DataFrame(
+            {"devices": counts, "gflops": points.loc[points["devices"] == 1, "gflops"].max() * np.array(counts)}
+        )
+        x = alt.X(
+            "devices:Q",
+            title="devices (grey: the fastest, scaled ideally)",
+            axis=alt.Axis(values=counts, format="d"),
+            scale=alt.Scale(zero=False, padding=10, nice=False),
+        )
+        y = alt.Y("gflops:Q", title="total GFLOP/s")
+        base, looks = _plot(points, "row", "devices", "gflops").encode(x=x, y=y), _looks(points)
+        guide = _plot(ideal, "devices", "gflops").mark_line(color=GUIDE, strokeDash=[4, 3]).encode(x=x, y=y)
+        shared = "logical devices that share one CPU" if points["device"].iloc[0] == "cpu" else column
+        yield Chart(f"{workload} {precision} scaling", shared, guide + _lines(base, looks) + _dots(base, looks))
+
+
+def relative_bars(rows: pd.DataFrame) -> Iterator[Chart]:
+    """`rows` are the cost table's for one piece of work."""
+    for measure in ("time", "cost"):
+        bars = (
+            rows.assign(ratio=rows[f"relative_{measure}"], row=rows["contender"]).dropna(subset="ratio").head(MOST_BARS)
+        )
+        if len(bars) < 2 or (measure == "cost" and bars["platform"].nunique() < 2):  # on one platform, cost is time
+            continue
+        names = [bars[name] for name in ("platform", "contender") if bars[name].nunique() > 1]
+        bars = bars.assign(
+            bar=[" · ".join(parts) for parts in zip(*names, strict=True)],
+            text=bars["ratio"].map(times),
+            order=range(len(bars)),
+        )
+        height = 22 * len(bars)
+        y = alt.Y(
+            "bar:N",
+            title=None,
+            sort=alt.EncodingSortField("order", op="min"),
+            axis=alt.Axis(labelLimit=140, ticks=False),
+        )
+        x = alt.X(
+            "ratio:Q",
+            title=f"{measure}, relative (less is better)",
+            scale=alt.Scale(domain=[0, max(1, bars["ratio"].max()) * 1.25], nice=False),
+            axis=alt.Axis(tickCount=4),
+        )
+        base = _plot(bars, "row", "bar", "order", "ratio", "text", height=height).encode(x=x, y=y)
+        one = alt.Chart(pd.DataFrame({"ratio": [1.0]})).mark_rule(color=GUIDE, strokeDash=[4, 3]).encode(x="ratio:Q")
+        drawing = (
+            one
+            + base.mark_bar().encode(color=_looks(bars)["color"].legend(None))
+            + base.mark_text(align="left", dx=4).encode(text="text:N")
+        )
+        bases = list(dict.fromkeys(bars["baseline"]))
+        against = bases[0] if len(bases) == 1 else "the same framework on the baseline platform"
+        yield Chart(
+            f"{work_title(rows.iloc[0])}: {measure}",
+            f"1× is {against}",
+            drawing.properties(width=WIDTH - 50, height=height),
+        )

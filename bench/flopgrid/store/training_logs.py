@@ -1,0 +1,106 @@
+"""Brings a user's per-epoch training logs in as cells. They are marked as imported: flopgrid did not verify them."""
+
+from __future__ import annotations
+
+import re
+from itertools import pairwise
+from pathlib import Path
+
+from flopgrid.analysis.verdict import median_interval
+from flopgrid.errors import UsageError
+from flopgrid.hardware.model import Device
+from flopgrid.spec.model import Case
+from flopgrid.spec.names import FRAMEWORK, Vocabulary, quoted
+from flopgrid.store.records import Cell, Environment, pack_rounds
+from flopgrid.store.write import now
+from flopgrid.tabular import Row, read_table
+
+ENVIRONMENT = Environment("imported", Device("imported"), runtime="imported")
+_FIELD = Vocabulary("placeholder", ("platform", "workload", "framework"))
+
+
+def _matcher(pattern: str) -> re.Pattern[str]:
+    """The earlier placeholder takes all it can: in mnist_mlp_tensorflow, {workload}_{framework} splits at the last _."""
+    expression, seen = "", set()
+    for index, part in enumerate(re.split(r"\{([^{}]*)\}", pattern.replace("\\", "/").removeprefix("./"))):
+        if index % 2:
+            name = _FIELD(part)
+            expression += f"(?P={name})" if name in seen else f"(?P<{name}>[^/]+)"
+            seen.add(name)
+        else:
+            expression += re.sub(r"(\\\*)+", "[^/]*", re.escape(part))
+    if not seen:
+        raise UsageError(f"the pattern {quoted(pattern)} has none of {{platform}}, {{workload}} and {{framework}}")
+    return re.compile(expression, re.IGNORECASE)
+
+
+def _seconds(row: Row, column: str) -> float:
+    text = row.text(column)
+    if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d(\.\d+)?)", text):
+        return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3])
+    return row.number(column, re.sub(r"(?<=\d)\s*s$", "", row.cells.get(column, "")))
+
+
+def read_epochs(path: Path, column: str, cumulative: bool | None) -> list[float]:
+    """Seconds for each epoch. `cumulative` is None where the user did not say."""
+    units = (f"{column} s", f"{column} sec", f"{column} seconds")
+    rows = read_table(path, (column,), {column: units}).rows
+    epochs = [_seconds(row, column) for row in rows]
+    steps = [after - before for before, after in pairwise([0.0, *epochs])]
+    if (
+        cumulative is None
+        and len(epochs) > 2
+        and min(steps) > 0
+        and epochs[-1] > 0.4 * len(epochs) * steps[1] > 0.2 * epochs[0]
+    ):
+        raise UsageError(
+            f"{path}: {column} rises with every epoch, like a running total. Say which it is with --cumulative or --per-epoch"
+        )
+    for row, seconds in zip(rows, steps if cumulative else epochs, strict=True):
+        if seconds <= 0:
+            raise row.error(f"{column} is {quoted(row.text(column))}, which leaves this epoch no time")
+    return steps if cumulative else epochs
+
+
+def _cell(names: dict[str, str], epochs: list[float], file: str) -> Cell:
+    framework, platform = names.get("framework", "unknown"), names.get("platform", "unknown")
+    median, low, high = median_interval(epochs)
+    return Cell(
+        framework,
+        FRAMEWORK.find(framework) or framework,
+        device="imported",
+        hardware=platform,
+        platform=platform,
+        case=Case(names.get("workload", "training"), "epoch", "default"),
+        status="ok",
+        time=now(),
+        environment=ENVIRONMENT.id,
+        schedule="imported",
+        rounds=pack_rounds([[seconds] for seconds in epochs]),
+        median_s=median,
+        low_s=low,
+        high_s=high,
+        details={"file": file, "epochs": len(epochs)},
+    )
+
+
+def read_logs(root: Path, pattern: str, column: str, cumulative: bool | None) -> list[Cell]:
+    if not root.exists():
+        raise UsageError(f"there is no {root}. Name the folder that holds the logs")
+    matcher, top = _matcher(pattern), root if root.is_dir() else root.parent
+    paths = sorted(root.rglob("*")) if root.is_dir() else [root]
+    files = [
+        path.relative_to(top).as_posix() for path in paths if path.is_file() and not path.name.startswith((".", "~$"))
+    ]
+    cells: dict[object, Cell] = {}
+    for file in files:
+        if found := matcher.fullmatch(file):
+            cell = _cell(found.groupdict(), read_epochs(top / file, column, cumulative), file)
+            if (other := cells.setdefault((cell.platform, cell.case, cell.contender), cell)) is not cell:
+                raise UsageError(
+                    f"{other.details['file']} and {file} get the same names. Use a pattern that tells them apart"
+                )
+    if not cells:
+        example = f"one is {quoted(files[-1])}" if files else "it is empty"
+        raise UsageError(f"no file under {root} matches {quoted(pattern)}: {example}")
+    return list(cells.values())

@@ -1,0 +1,101 @@
+"""CuPy: NumPy's interface on CUDA."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+
+from ..operands import Array
+from ..outcomes import MissingError, RestartError, UnsupportedError
+from ..precisions import Precision
+from .base import Backend, Config, Product, Tensor
+from .numpy_backend import NumpyBackend
+
+
+def _dtype(name: Any) -> Any:
+    if name != "bfloat16":
+        return name
+    import ml_dtypes
+
+    return ml_dtypes.bfloat16
+
+
+class CupyBackend(NumpyBackend):
+    name = "CuPy"
+    xp = cupy
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        try:
+            self.properties = cupy.cuda.runtime.getDeviceProperties(0)
+        except RuntimeError as error:
+            raise MissingError(f"CuPy finds no GPU: {error}") from error
+        self.cache_bytes = self.properties["l2CacheSize"]
+        self.tf32: bool | None = None
+
+    def describe(self) -> dict[str, str]:
+        cuda = cupy.cuda.runtime.runtimeGetVersion()
+        library = f"cuBLAS, CUDA {cuda // 1000}.{cuda % 1000 // 10}"
+        return {"version": cupy.__version__, "library": library, "device_name": self.properties["name"].decode()}
+
+    def refuse(self, product: Product) -> None:
+        name = product.precision.name
+        if name == "int8":
+            raise UnsupportedError("CuPy's int8 product returns int8, which overflows; it has none into int32")
+        if name in ("fp8", "int4"):
+            raise UnsupportedError(f"CuPy has no {name} product")
+        if name == "bf16" and int(cupy.__version__.split(".")[0]) < 14:
+            raise UnsupportedError("CuPy has bf16 from version 14 on")
+        if product.batch > 1 and name in ("tf32", "bf16", "fp16"):
+            raise UnsupportedError(f"CuPy's batched product does not compute in {name}")
+
+    def set_precision(self, precision: Precision) -> None:
+        # Every case begins with a tiny float32 product, so the first case decides, whatever its type.
+        wanted = precision.name == "tf32" if precision.input == "float32" else bool(self.tf32)
+        if self.tf32 not in (None, wanted):
+            raise RestartError("CuPy reads CUPY_TF32 once, at its first float32 product")
+        self.tf32 = wanted
+        os.environ["CUPY_TF32"] = str(int(wanted))
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Tensor:
+        return cupy.empty(shape, _dtype(dtype))
+
+    def place(self, values: Array, dtype: str) -> Tensor:
+        placed = cupy.asarray(values.astype(_dtype(dtype), copy=False))
+        self.wait(placed)
+        return placed
+
+    def upload(self, values: Array) -> Tensor:
+        return cupy.asarray(values)
+
+    def wait(self, result: Tensor) -> None:
+        cupy.cuda.runtime.deviceSynchronize()
+
+    def start_events(self) -> Callable[[], float] | None:
+        start, end = cupy.cuda.Event(), cupy.cuda.Event()
+        start.record()
+
+        def stop() -> float:
+            end.record()
+            end.synchronize()
+            return float(cupy.cuda.get_elapsed_time(start, end)) / 1000
+
+        return stop
+
+    def fetch(self, result: Tensor) -> Array:
+        values: Array = cupy.asnumpy(result)
+        return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
+
+    def device_of(self, result: Tensor) -> str:
+        return "cuda" if isinstance(result, cupy.ndarray) else "cpu"
+
+    def explain(self, precision: Precision) -> dict[str, str]:
+        return {}
+
+
+def create(config: Config) -> Backend:
+    return CupyBackend(config)

@@ -1,0 +1,55 @@
+"""TensorFlow on a TPU VM."""
+
+from __future__ import annotations
+
+import os
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+
+from ..outcomes import MissingError
+
+
+def _point_at_libtpu() -> None:
+    """TensorFlow reads these as it is imported."""
+    found = find_spec("libtpu")
+    if found is None or found.origin is None:
+        raise MissingError("libtpu is not installed. Install tensorflow-tpu, or use RUNTIME=venv or docker")
+    os.environ.setdefault("NEXT_PLUGGABLE_DEVICE_USE_C_API", "true")
+    os.environ.setdefault("TF_PLUGGABLE_DEVICE_LIBRARY_PATH", str(Path(found.origin).with_name("libtpu.so")))
+
+
+_point_at_libtpu()
+
+import tensorflow as tf  # noqa: E402
+
+from .base import Backend, Config, Kernel, Kernels, Tensor  # noqa: E402
+from .tf_backend import TfBackend, traced  # noqa: E402
+
+
+class TfTpuBackend(TfBackend):
+    def open(self) -> str:
+        # Initialising a TPU system that has no TPU is a segmentation fault, and TensorFlow lists one all the same.
+        if not [*Path("/dev").glob("accel[0-9]*"), *Path("/dev/vfio").glob("[0-9]*")]:
+            raise MissingError("there is no TPU device node here (/dev/accel* or /dev/vfio/*)")
+        self.resolver = tf.distribute.cluster_resolver.TPUClusterResolver(tpu="local")
+        tf.config.experimental_connect_to_cluster(self.resolver)
+        self.topology = tf.tpu.experimental.initialize_tpu_system(self.resolver)
+        return "/TPU:0"
+
+    def describe(self) -> dict[str, str]:
+        return {"version": tf.__version__, "library": f"XLA, libtpu {metadata.version('libtpu')}", "device_name": "TPU"}
+
+    def modes(self, function: Kernel) -> Kernels:
+        return {"xla": traced(function, xla=True)}  # a TPU runs nothing else
+
+    def wait(self, result: Tensor) -> None:
+        self.peek(result)  # sync_devices() has a real kernel only for GPUs; programs run in order
+
+    def place(self, values: Tensor, dtype: str) -> Tensor:
+        # Not every input type can be sliced there. The first call, which is not a sample, waits for the copy.
+        return self.upload(values.astype(tf.as_dtype(dtype).as_numpy_dtype))
+
+
+def create(config: Config) -> Backend:
+    return TfTpuBackend(config)

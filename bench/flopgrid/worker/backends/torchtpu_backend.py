@@ -1,0 +1,44 @@
+"""PyTorch on a TPU from v5e on, through TorchTPU, which `import torch` loads."""
+
+from __future__ import annotations
+
+from importlib import metadata
+from typing import Any
+
+import torch
+
+from ..outcomes import MissingError, UnsupportedError
+from ..precisions import Precision
+from .base import Backend, Config, Kernels, Product, Tensor
+from .torch_backend import TorchBackend
+
+
+class TorchTpuBackend(TorchBackend):
+    name = "TorchTPU"
+    on_request = ()  # its eager kernels are built at a lower optimisation level, so tuning tries torch.compile
+
+    def open(self) -> Any:
+        try:
+            return torch.device("tpu")  # TorchTPU registers this name only if it finds one on the PCI bus
+        except RuntimeError:
+            raise MissingError("TorchTPU found no TPU, or is not installed") from None
+
+    def describe(self) -> dict[str, str]:
+        library = f"TorchTPU {metadata.version('torch-tpu')}, libtpu {metadata.version('libtpu')}"
+        return {"version": str(torch.__version__), "library": library, "device_name": torch.tpu.get_device_name()}
+
+    def set_precision(self, precision: Precision) -> None:
+        # TorchTPU's own version of this call: six bf16 passes, or the one that it makes out of the box.
+        torch.set_float32_matmul_precision("highest" if precision.name in ("fp32", "fp16") else "medium")
+
+    def kernels(self, product: Product) -> Kernels:
+        if product.precision.name in ("int8", "int4"):
+            raise UnsupportedError(f"TorchTPU has no kernel for torch's {product.precision.name} product")
+        return {name: kernel for name, kernel in super().kernels(product).items() if "+" not in name}
+
+    def wait(self, result: Tensor) -> None:
+        torch.accelerator.synchronize()
+
+
+def create(config: Config) -> Backend:
+    return TorchTpuBackend(config)

@@ -1,0 +1,85 @@
+"""PyTorch on a TPU up to v4, through torch_xla. With PJRT_DEVICE=CPU the same code runs on the CPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import torch_xla
+import torch_xla.backends
+import torch_xla.core.xla_model as xm
+from torch_xla.debug import metrics
+
+from ..outcomes import MissingError, RestartError, UnsupportedError
+from ..precisions import Precision
+from .base import Backend, Config, Kernel, Kernels, Product, Tensor
+from .torch_backend import TorchBackend
+
+
+def launched(function: Kernel) -> Kernel:
+    """torch_xla is lazy, and computes only results that are alive at a sync: one that is dropped costs nothing."""
+
+    def call(a: Tensor, b: Tensor) -> Tensor:
+        result = function(a, b)
+        torch_xla.sync()
+        return result
+
+    return call
+
+
+class TorchXlaBackend(TorchBackend):
+    name = "torch_xla"
+    on_request = ()
+    passes = ""
+
+    def open(self) -> Any:
+        try:
+            device = torch_xla.device()
+        except RuntimeError as error:
+            raise MissingError(f"torch_xla cannot open the {self.config.device.upper()}: {error}") from error
+        self.hardware = str(xm.xla_device_hw(device)).lower()
+        if self.hardware != self.config.device:  # with no TPU it takes the CPU, and only logs that
+            raise MissingError(f"torch_xla found no {self.config.device.upper()}, only the {self.hardware.upper()}")
+        return device
+
+    def describe(self) -> dict[str, str]:
+        library = f"torch_xla {torch_xla.__version__}"
+        return {"version": str(torch.__version__), "library": library, "device_name": xm.xla_device_kind()}
+
+    def set_precision(self, precision: Precision) -> None:
+        # bf16 operands take one pass under either setting.
+        wanted = {"default": "default", "bf16": self.passes or "highest"}.get(precision.name, "highest")
+        if self.passes not in ("", wanted):
+            raise RestartError("torch_xla's matmul precision can be set once in a process")
+        if not self.passes:
+            torch_xla.backends.set_mat_mul_precision(wanted)
+        self.passes = wanted
+        metrics.clear_counters()
+
+    def kernels(self, product: Product) -> Kernels:
+        if product.precision.name in ("fp8", "int8", "int4"):
+            raise UnsupportedError(f"torch_xla cannot lower torch's {product.precision.name} product")
+        return {"compiled": launched(super().kernels(product)["eager"])}
+
+    def adders(self, like: Tensor) -> Kernels:
+        return {"compiled": launched(torch.add)}
+
+    def wait(self, result: Tensor) -> None:
+        torch_xla.sync(wait=True)
+        xm.wait_device_ops()
+
+    def upload(self, values: Any) -> Tensor:
+        return self.place(values, "float32")
+
+    def download(self, tensor: Tensor) -> Any:
+        return self.fetch(tensor * 1)  # a tensor keeps its host copy, so each call needs a new tensor
+
+    def device_of(self, result: Tensor) -> str:
+        fell_back = [name for name in metrics.executed_fallback_ops() if name != "aten::_local_scalar_dense"]
+        if result.device.type != "xla" or fell_back:
+            return f"the host ({', '.join(fell_back) or result.device.type})"
+        return self.hardware
+
+
+def create(config: Config) -> Backend:
+    return TorchXlaBackend(config)

@@ -1,0 +1,55 @@
+"""Each device's operands, and what a framework must provide to spread them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ... import operands
+from ...backends.base import Backend, Product, Tensor
+from ...operands import Array
+from ...precisions import PRECISIONS
+from ..base import Order
+
+Share = tuple[Array, ...]
+
+
+@dataclass
+class Output:
+    values: Array
+    dtype: str
+    device: str
+    place: str  # tells one device from another
+
+    @classmethod
+    def of(cls, backend: Backend, tensor: Tensor, place: object) -> Output:
+        return cls(backend.fetch(tensor), backend.type_of(tensor), backend.device_of(tensor), str(place))
+
+
+@dataclass
+class Spread:
+    name: str
+    call: Callable[[], Any]
+    wait: Callable[[Any], object]
+    peek: Callable[[Any], object]
+    collect: Callable[[Any], list[Output]]  # every device's result, in order
+    close: Callable[[], None] = lambda: None
+
+
+def local_product(order: Order) -> Product:
+    """The product that one device computes."""
+    k = order.k // order.devices if order.kind == "sharded" else order.k
+    return Product(PRECISIONS[order.precision], order.m, order.n, k)
+
+
+def share(order: Order, rank: int, threads: int) -> Share:
+    dtype, k = PRECISIONS[order.precision].input, local_product(order).k
+    if order.kind == "all_reduce":
+        return (operands.generate((order.m, order.n), dtype, order.seed, 10 + rank, threads),)
+    a = operands.generate((order.m, k), dtype, order.seed, 10 + rank, threads)
+    return a, operands.generate((k, order.n), dtype, order.seed, 100 + rank * (order.kind == "sharded"), threads)
+
+
+def shares(order: Order, threads: int) -> list[Share]:
+    return [share(order, rank, threads) for rank in range(order.devices)]

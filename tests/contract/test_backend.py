@@ -1,0 +1,133 @@
+"""What every backend must do, on any device. Each framework's tox environment runs this same file."""
+
+import numpy as np
+import pytest
+
+from flopgrid.worker.operands import fingerprint, generate
+from flopgrid.worker.precisions import PRECISIONS, hardware_gap
+from plants import planted
+
+SHAPE = {"m": 160, "n": 96, "k": 128}  # no two alike, and within every 8-bit kernel's rules
+LACKS = {
+    "numpy": {"bf16", "fp8", "int4"},
+    "cupy": {"fp8", "int8", "int4"},
+    "tf": {"fp8", "int4"},
+    "tftpu": {"fp8", "int4"},
+    "torchtpu": {"int8", "int4"},
+    "torchxla": {"fp8", "int8", "int4"},
+}
+# Rounding the output alone errs by this much, so a smaller error would mean a wider type than the label's.
+LEAST_ERROR = {"fp32": 1e-8, "tf32": 1e-4, "bf16": 1e-3, "fp16": 1e-4, "fp8": 1e-3, "int4": 5e-4}
+
+
+def exists(worker, precision):
+    seat, device = worker.seat, worker.seat.device
+    if seat.settings["backend"] == "torch" and precision == "int8" and 0 < device.capability < 7.5:
+        return False
+    gap = hardware_gap(precision, device.kind, device.capability, device.generation)
+    return not gap and precision not in LACKS.get(seat.settings["backend"], ())
+
+
+def test_it_describes_itself(worker, framework):
+    hello = worker.hello
+    assert hello["version"][0].isdigit()
+    assert hello["library"]
+    assert hello["threads"] == worker.seat.threads
+    assert any(name.startswith("tensorflow" if framework == "tf" else framework) for name in hello["packages"])
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_precision_is_right_or_refused_with_a_reason(worker, precision):
+    found = worker.measure(precision=precision, **SHAPE)
+    if not exists(worker, precision):
+        assert found["status"] == "unsupported"
+        assert len(found["reason"]) > 15
+        return
+    assert found["status"] == "ok", found
+    assert LEAST_ERROR.get(precision, 0) <= found["rel_error"] <= PRECISIONS[precision].tolerance(SHAPE["k"])
+    assert min(found["samples"]) > 0
+
+
+def test_every_framework_gets_these_same_operands(worker):
+    expected = fingerprint(generate((160, 128), "float32", 0, 0), generate((128, 96), "float32", 0, 1))
+    assert worker.measure(**SHAPE)["operands"] == expected
+    assert worker.measure(**SHAPE, seed=1)["operands"] != expected
+
+
+@pytest.mark.parametrize("layout", ["NN", "NT", "TN", "TT"])
+@pytest.mark.parametrize("batch", [1, 3])
+def test_layouts_and_batches(worker, layout, batch):
+    found = worker.measure(layout=layout, batch=batch, **SHAPE)
+    assert found["status"] == "ok", found
+    assert found["variant"].endswith(layout)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 1, 777), (35, 1, 3), (1, 300, 17)])
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+def test_degenerate_shapes_are_right_or_refused(worker, shape, precision):
+    found = worker.measure(precision=precision, **dict(zip("mnk", shape, strict=True)))
+    assert found["status"] in ("ok", *["unsupported"] * (precision == "int8")), found
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16", "fp8", "int8"])
+def test_error_grows_along_a_chain(worker, precision):
+    if not exists(worker, precision):
+        pytest.skip(f"no {precision} here")
+    one, nine = (worker.measure(precision=precision, m=64, n=64, k=64, depth=depth) for depth in (1, 9))
+    assert nine["status"] == "ok", nine
+    assert nine["rel_error"] > 1.5 * one["rel_error"]
+
+
+@pytest.mark.parametrize("kind", ["memory", "to_device", "from_device"])
+def test_bandwidth(worker, kind):
+    found = worker.measure(kind=kind, m=512, n=256)
+    assert found["status"] == "ok", found
+
+
+def mlp_first_loss(batch):
+    """The MLP's forward pass written out, from the seeds that its weights and data are defined by."""
+    random = np.random.default_rng([0, 4])
+    labels = random.integers(10, size=batch)
+    patterns = np.stack([np.random.default_rng([0, 5, y]).standard_normal(784, np.float32) for y in labels])
+    x = (patterns + random.standard_normal((batch, 784), np.float32)) / np.sqrt(2)
+    for index, shape in enumerate([(784, 512), (512, 512), (512, 10)]):
+        x = x @ np.random.default_rng([0, 3, index]).standard_normal(shape, np.float32) / np.sqrt(shape[0])
+        x = np.maximum(x, 0) if index < 2 else x
+    log_p = x - np.log(np.exp(x).sum(axis=1, keepdims=True))
+    return -((0.9 * np.eye(10)[labels] + 0.01) * log_p).sum(axis=1).mean()
+
+
+def test_a_model_learns_and_its_operations_are_counted(worker, framework):
+    if framework in ("numpy", "cupy"):
+        pytest.skip("it has no training")
+    found = worker.measure(kind="train", workload="mlp", batch=16)
+    assert found["status"] == "ok", found
+    assert found["details"]["last_loss"] < 0.95 * found["details"]["first_loss"]
+    # Forward and two backward products for each layer, but the first needs no gradient for its input.
+    assert found["flops"] == 16 * 2 * (2 * 784 * 512 + 3 * 512 * 512 + 3 * 512 * 10)
+    assert found["details"]["first_loss"] == pytest.approx(mlp_first_loss(16), rel=1e-4)
+
+    stuck = worker.measure(kind="train", workload="mlp", batch=16, learning_rate=0.0)
+    assert stuck["status"] == "wrong_result"
+    assert "does not learn" in stuck["reason"]
+
+
+def test_untuned_it_makes_the_plain_call(start):
+    found = start(tuning=False).measure(**SHAPE)
+    assert found["status"] == "ok", found
+    assert not found["trials"]
+    assert "+" not in found["variant"]
+
+
+@pytest.mark.parametrize("kind", ["data_parallel", "sharded", "all_reduce"])
+def test_scaling_over_two_devices(start, framework, device, kind):
+    if framework in ("numpy", "cupy") or (device.kind != "cpu" and device.count < 2):
+        pytest.skip("it needs a framework that distributes, and two devices")
+    worker = start(workloads=("sharded",))
+    found = worker.measure(kind=kind, devices=2, **SHAPE)
+    assert found["status"] == ("unsupported" if (framework, device.kind) == ("torch", "tpu") else "ok"), found
+
+
+def test_a_planted_wrong_block_is_caught(start):
+    found = start(env=planted("block")).measure(**SHAPE)
+    assert found["status"] == "wrong_result", found

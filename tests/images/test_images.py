@@ -1,0 +1,104 @@
+"""Builds every accelerator image from the shipped Dockerfiles, checks it, and removes it. Run by `make test-images`.
+
+No container here has a network or a device, whatever a real run would give it.
+"""
+
+import os
+import time
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from flopgrid.hardware.detect import detect
+from flopgrid.hardware.model import Device
+from flopgrid.runtimes import engine, environment, images
+from flopgrid.runtimes.base import Seat
+from flopgrid.runtimes.container import ContainerChannel, Settings
+from flopgrid.runtimes.pins import pins_for
+from flopgrid.runtimes.stacks import STACKS
+from flopgrid.scheduling.worker import NoSpeed, Worker
+from flopgrid.spec.model import Contender
+
+# Without these, libtpu asks a cloud's metadata server for its topology.
+OFFLINE = {"TPU_SKIP_MDS_QUERY": "1", "TPU_ACCELERATOR_TYPE": "v5litepod-4", "TPU_WORKER_HOSTNAMES": "localhost"}
+BASICS = {**OFFLINE, "HOME": "/tmp", "USER": "nobody"}
+SCRIPTS = {
+    "torch-cuda13": ["torch_cuda.py"],
+    "torch-cuda12": ["torch_cuda.py"],
+    "jax-cuda13": ["jax_cuda.py"],
+    "jax-cuda12": ["jax_cuda.py"],
+    "tf-cuda12": ["tf_xla.py"],
+    "jax-tpu": ["jax_tpu.py"],
+    "tf-tpu": ["tf_xla.py", "tf_tpu_plugin.py"],
+    "torch-xla": ["torch_xla_cpu.py"],
+    "torch-tpu": ["torch_tpu_api.py"],
+}
+# torch's ROCm build is only on PyTorch's own index, which tests do not reach.
+NAMES = [name for name, stack in STACKS.items() if stack.device != "cpu" and name != "torch-rocm"]
+
+
+def base_for(stack):
+    """With FLOPGRID_BASE_IMAGE=flopgrid-base:SUITE, as `.ci/engine` makes them, each stack gets its own suite."""
+    chosen, default = os.environ.get("FLOPGRID_BASE_IMAGE"), images.base_image(stack, None)
+    if chosen and chosen.startswith("flopgrid-base:"):
+        return "flopgrid-base:bookworm" if "bookworm" in default else "flopgrid-base:trixie"
+    return chosen or default
+
+
+def ask_worker(client, tag, stack, device, log):
+    """The worker's answer to `start`, and to a product if it starts."""
+    seat = Seat(Contender(stack.framework, stack.framework), device, stack, threads=2)
+    settings = Settings({**BASICS, **environment.variables(seat, container=True)})
+    worker = Worker(partial(ContainerChannel, client, tag, settings), log)
+    try:
+        worker.send("start", **seat.settings)
+        hello = worker.receive(300)
+        worker.send("prepare", kind="product", precision="fp32", m=256, n=256, k=256)
+        return {**hello, **worker.receive(300)}
+    except NoSpeed as problem:
+        return {"status": problem.status, "reason": problem.reason}
+    finally:
+        worker.close()
+
+
+def run_script(client, tag, stack, name):
+    source = (Path(__file__).parents[1] / "no_hardware" / name).read_text()
+    env = {
+        **BASICS,
+        "PYTHONPATH": "/opt/flopgrid",
+        "JAX_PLATFORMS": "cpu",
+        "KERAS_BACKEND": stack.framework.replace("tf", "tensorflow"),
+    }
+    output = client.containers.run(tag, ["python3", "-c", source], remove=True, **Settings(env).sdk_arguments())
+    print("    " + output.decode().strip().replace("\n", "\n    "))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_image(name, tmp_path):
+    client, stack, start = engine.connect(), STACKS[name], time.monotonic()
+    before = {tag for image in client.images.list() for tag in image.tags}
+    builder = images.Builder(client, print)
+    tags = [builder.stack(stack, pins_for(stack), base_for(stack), lambda: None)]
+    try:
+        tags.insert(0, builder.worker(name, tags[0]))
+        size_gb = client.images.get(tags[0]).attrs["Size"] / 1e9
+        print(
+            f"\n{name}: {size_gb:.1f} GB, {'reused' if tags[1] in before else f'built in {time.monotonic() - start:.0f} s'}"
+        )
+
+        absent = ask_worker(client, tags[0], stack, Device(stack.device), tmp_path / "log")
+        print(f"    on {stack.device}: {absent}")
+        assert absent["status"] == "unavailable", (tmp_path / "log").read_text()
+        assert "cannot be imported" not in absent["reason"]
+        if stack.framework != "cupy" and name != "tf-tpu":  # tf_xla.py computes there
+            cpu = ask_worker(client, tags[0], STACKS[f"{stack.framework}-cpu"], detect(["cpu"])[0], tmp_path / "log")
+            assert cpu["status"] == "ok", cpu
+            assert cpu["version"].split("+")[0] in pins_for(stack)
+        for script in SCRIPTS.get(name, ()):
+            run_script(client, tags[0], stack, script)
+        assert size_gb <= stack.disk_gb
+    finally:
+        for tag in tags:
+            if tag not in before:
+                client.images.remove(tag)

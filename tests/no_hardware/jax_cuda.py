@@ -1,0 +1,28 @@
+"""The worker's JAX programs lower for CUDA, with the precision that was asked for."""
+
+import jax
+from worker.backends.base import Product
+from worker.backends.jax_backend import program
+from worker.precisions import PRECISIONS
+
+EXPECTED = {
+    "fp64": "tensor<256x128xf64>",
+    "fp32": "precision = [HIGHEST, HIGHEST]",
+    "tf32": "lhs_precision_type = tf32",
+    "bf16": "-> tensor<256x128xbf16>",
+    "fp16": "-> tensor<256x128xf16>",
+    "fp8": "(tensor<256x64xf8E4M3FN>, tensor<128x64xf8E4M3FN>) -> tensor<256x128xbf16>",
+    "int8": "(tensor<256x64xi8>, tensor<128x64xi8>) -> tensor<256x128xi32>",
+    "int4": "tensor<128x64xi4>",
+    "default": "-> tensor<256x128xf32>",
+}
+for name, precision in PRECISIONS.items():
+    jax.config.update("jax_enable_x64", name == "fp64")
+    function = jax.jit(program(Product(precision, 256, 128, 64, layout="NT"), "cuda"))
+    a = jax.ShapeDtypeStruct((256, 64), jax.numpy.dtype(precision.input))
+    b = jax.ShapeDtypeStruct((128, 64), jax.numpy.dtype(precision.second))
+    module = jax.export.export(function, platforms=["cuda"])(a, b).mlir_module()
+    assert EXPECTED[name] in module, module
+    assert module.count("stablehlo.dot_general") == 1, module
+    assert ("HIGHEST" in module) == (name == "fp32"), module
+print(f"jax {jax.__version__}: lowered for CUDA in {list(PRECISIONS)}")

@@ -1,0 +1,10 @@
+"""The TPU backend's import loads libtpu's plugin. It never initialises the TPU system: with no TPU, that crashes."""
+
+from pathlib import Path
+
+from worker.backends import tftpu_backend
+
+assert "libtpu.so" in Path("/proc/self/maps").read_text()
+kinds = {device.device_type for device in tftpu_backend.tf.config.list_physical_devices()}
+assert "TPU_SYSTEM" in kinds, kinds
+print("the TPU plugin loads")

@@ -1,0 +1,22 @@
+"""The function that TensorFlow would run on a TPU, run through XLA on the CPU: its HLO shows the precision asked for."""
+
+import tensorflow as tf
+from worker.backends.base import Config, Product
+from worker.backends.tf_backend import TfBackend, program
+from worker.precisions import PRECISIONS
+from worker.tuning import Tuner
+from worker.workloads import product
+from worker.workloads.base import Order
+
+backend = TfBackend(Config("tf", mode="xla"))
+for name, result in {"fp32": "f32", "default": "f32", "bf16": "bf16", "fp16": "f16", "int8": "s32"}.items():
+    job = product.prepare(backend, Order("product", name, 256, 128, 64, layout="NN"), Tuner())
+    assert job.facts["variant"] == "xla, NN"
+    assert job.check()["rel_error"] <= PRECISIONS[name].tolerance(64)
+
+    function = tf.function(program(Product(PRECISIONS[name], 256, 128, 64)), jit_compile=True)
+    hlo = function.experimental_get_compiler_ir(*next(job.loop.operands))(stage="hlo")
+    (dot,) = (line for line in hlo.splitlines() if " dot(" in line)
+    assert f"= {result}[256,128]" in dot, dot
+    assert ("operand_precision={highest,highest}" in dot) == (name in ("fp32", "fp16")), dot
+print(f"tensorflow {tf.__version__}: the HLO has the precision asked for")

@@ -1,0 +1,34 @@
+"""The torch_xla backend for real, on its CPU device: lazy as on a TPU, so a dropped result would look impossibly fast."""
+
+import os
+
+os.environ["PJRT_DEVICE"] = "CPU"
+
+from worker.backends import torchxla_backend
+from worker.backends.base import Config
+from worker.outcomes import RestartError
+from worker.tuning import Tuner
+from worker.workloads import bandwidth, product, training
+from worker.workloads.base import Order
+
+backend = torchxla_backend.create(Config("torchxla", threads=os.cpu_count()))
+for name in ("fp32", "bf16", "fp16"):
+    job = product.prepare(backend, Order("product", name, 1024, 1024, 1024), Tuner())
+    job.loop.warm_up(1)
+    job.loop.prove_wait()
+    speed = 2 * 1024**3 / min(job.loop.time(5) for _ in range(3)) / 1e9
+    assert speed < os.cpu_count() * 6.5 * 64 * (1 if name == "fp32" else 16)  # no core does more
+    print(f"torch_xla on the CPU, {name}: {speed:.0f} GFLOP/s, error {job.check()['rel_error']:.0e}")
+    if name == "fp32":  # five calls must cost about five times one
+        assert min(job.loop.time(1) for _ in range(5)) < 2.5 * min(job.loop.time(5) for _ in range(3))
+
+for kind in ("memory", "to_device", "from_device"):
+    assert bandwidth.prepare(backend, Order(kind, "fp32", 256, 256), Tuner()).check() == {"rel_error": 0}
+details = training.prepare(backend, Order("train", "fp32", workload="mlp", batch=16), Tuner()).check()["details"]
+assert details["last_loss"] < details["first_loss"]
+try:
+    product.prepare(backend, Order("product", "default", 64, 64, 64), Tuner())
+except RestartError:
+    print("a second precision setting asks for a new process")
+else:
+    raise AssertionError("the precision was set twice in one process")

@@ -1,0 +1,142 @@
+"""Faults to plant in a real backend. A worker runs `plant(backend)` when FLOPGRID_PLANT names this file."""
+
+import ctypes
+import os
+import signal
+import time
+
+import numpy as np
+
+
+def planted(name, size=0):
+    """A contender's env that plants fault `name`: in every product, or only in those with M = `size`."""
+    return {"FLOPGRID_PLANT": __file__, "PLANT": name, "PLANT_SIZE": str(size)}
+
+
+def _rewritten(change):
+    """A fault that changes the result's values, in any framework."""
+
+    def fault(backend, kernel):
+        def call(a, b):
+            result = kernel(a, b)
+            values = np.array(backend.fetch(result))
+            change(values)
+            return backend.place(values, backend.type_of(result))
+
+        return call
+
+    return fault
+
+
+def _nan(values):
+    values[77, 5] = np.nan
+
+
+def _block(values):
+    values[100:102, 40:56] = 0  # two rows, which the sampled ones are unlikely to include
+
+
+def _through(dtype):
+    def fault(backend, kernel):
+        def rounded(tensor):
+            values = backend.fetch(tensor)
+            narrow = np.array(values, np.float32)
+            if dtype == "bfloat16":
+                narrow = (narrow.view(np.uint32) + np.uint32(0x8000) & np.uint32(0xFFFF0000)).view(np.float32)
+            return backend.place(narrow.astype(values.dtype), backend.type_of(tensor))
+
+        return lambda a, b: kernel(rounded(a), rounded(b))
+
+    return fault
+
+
+def _narrowed_type(backend, kernel):
+    return lambda a, b: backend.place(backend.fetch(kernel(a, b)).astype(np.float32), "float32")
+
+
+def _cached(backend, kernel):
+    results = []
+
+    def call(a, b):
+        if not results:
+            results.append(kernel(a, b))
+        return results[0]
+
+    return call
+
+
+def _not_awaited(backend, kernel):
+    """The call returns at once as if its work were queued, and only reading the result waits for that."""
+    cached, fetch, done = _cached(backend, kernel), backend.fetch, [0.0]
+    backend.fetch = lambda result: (time.sleep(max(0, done[0] - time.monotonic())), fetch(result))[1]
+
+    def call(a, b):
+        done[0] = time.monotonic() + 0.2
+        return cached(a, b)
+
+    return call
+
+
+def _goes_wrong_late(backend, kernel):
+    """Right while it is being proven, and wrong once the host has begun its turns."""
+    wrong, start_events = _rewritten(_block)(backend, kernel), backend.start_events
+    backend.start_events = lambda: (setattr(backend, "racing", True), start_events())[1]
+    return lambda a, b: (wrong if getattr(backend, "racing", False) else kernel)(a, b)
+
+
+def _first(action):
+    return lambda backend, kernel: lambda a, b: (action(), kernel(a, b))[1]
+
+
+def _junk():
+    print('{"reply": 1, "status": "ok"}\n\x1b[2J not JSON', flush=True)
+    os.write(1, b"\xff\xfe" * 500)
+    os.write(4, b'junk on the protocol\'s own stream {"reply"\n[1, 2]\n\xff')
+
+
+def _slower(backend, kernel):
+    def call(a, b):
+        start = time.perf_counter()
+        result = kernel(a, b)
+        time.sleep(3 * (time.perf_counter() - start) + 0.002)
+        return result
+
+    return call
+
+
+FAULTS = {
+    "nan": _rewritten(_nan),
+    "block": _rewritten(_block),
+    "through-bf16": _through("bfloat16"),
+    "through-fp32": _through("float32"),
+    "narrowed-type": _narrowed_type,
+    "not-awaited": _not_awaited,
+    "cached": _cached,
+    "late": _goes_wrong_late,
+    "slower": _slower,
+    "hang": _first(lambda: time.sleep(1000)),
+    "crash": _first(lambda: ctypes.string_at(0)),
+    "killed": _first(lambda: os.kill(os.getpid(), signal.SIGKILL)),
+    "raises": _first(lambda: 1 / 0),
+    "no-memory": _first(lambda: bytearray(1 << 60)),
+    "junk": _first(_junk),
+}
+
+
+def plant(backend):
+    name, size, kernels = os.environ["PLANT"], int(os.environ.get("PLANT_SIZE", 0)), backend.kernels
+    if name == "wrong-device":
+        backend.device_of = lambda result: "elsewhere"
+        return
+    if name == "other-data":
+        place = backend.place
+        backend.place = lambda values, dtype: place(values * 2 if values.shape[-1] == 784 else values, dtype)
+        return
+
+    def faulty(product):
+        found = kernels(product)
+        if product.m == size or (not size and product.m > 2):
+            return {key: FAULTS[name](backend, kernel) for key, kernel in found.items()}
+        return found
+
+    backend.kernels = faulty
