@@ -128,10 +128,6 @@ def plant(backend):
     if name == "wrong-device":
         backend.device_of = lambda result: "elsewhere"
         return
-    if name == "other-data":
-        place = backend.place
-        backend.place = lambda values, dtype: place(values * 2 if values.shape[-1] == 784 else values, dtype)
-        return
 
     def faulty(product):
         found = kernels(product)

@@ -30,7 +30,7 @@ SCRIPTS = {
     "jax-cuda12": ["jax_cuda.py"],
     "tf-cuda12": ["tf_xla.py"],
     "jax-tpu": ["jax_tpu.py"],
-    "tf-tpu": ["tf_xla.py", "tf_tpu_plugin.py"],
+    "tf-tpu": ["tf_tpu_plugin.py"],  # this build has no XLA for the CPU
     "torch-xla": ["torch_xla_cpu.py"],
     "torch-tpu": ["torch_tpu_api.py"],
 }
@@ -91,7 +91,7 @@ def test_image(name, tmp_path):
         print(f"    on {stack.device}: {absent}")
         assert absent["status"] == "unavailable", (tmp_path / "log").read_text()
         assert "cannot be imported" not in absent["reason"]
-        if stack.framework != "cupy" and name != "tf-tpu":  # tf_xla.py computes there
+        if stack.framework != "cupy" and name != "tf-tpu":  # neither has a CPU path
             cpu = ask_worker(client, tags[0], STACKS[f"{stack.framework}-cpu"], detect(["cpu"])[0], tmp_path / "log")
             assert cpu["status"] == "ok", cpu
             assert cpu["version"].split("+")[0] in pins_for(stack)

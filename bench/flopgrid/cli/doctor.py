@@ -29,13 +29,8 @@ def execute(args: argparse.Namespace) -> int:
         return int(bool(args.devices) and any(device.problem for device in devices))
 
     from flopgrid.cli import measure, output
-    from flopgrid.report.live import live_progress
-    from flopgrid.scheduling.session import Session
-    from flopgrid.store.write import new_manifest
 
-    manifest = new_manifest(args.command, spec=spec, spec_hash=spec.hash, runtime=runtime, base_image=base)
-    with live_progress() as progress:
-        outcome = Session(manifest, progress).run(args.out)
+    outcome = measure.start(args, spec)
     code = measure.conclude(outcome, show=False)
     if not outcome.interrupted:
         (run,), _ = output.load([outcome.folder])

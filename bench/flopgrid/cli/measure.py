@@ -8,22 +8,34 @@ import sys
 
 from flopgrid.analysis.table import cells_table
 from flopgrid.analysis.words import listed
+from flopgrid.cli import options
 from flopgrid.cli.main import complain
 from flopgrid.cli.output import tell, warn
 from flopgrid.report import escape
+from flopgrid.report.live import live_progress
 from flopgrid.report.summary import Summary
 from flopgrid.report.terminal import Terminal
 from flopgrid.scheduling.host import HostRun
 from flopgrid.scheduling.plan import Column
 from flopgrid.scheduling.session import Outcome, Session, exit_code
-from flopgrid.store.read import read_run
+from flopgrid.spec.model import Spec
+from flopgrid.store.read import latest_cells, read_run
 from flopgrid.store.records import MANIFEST, Manifest
+from flopgrid.store.write import new_manifest
 
 
 def choose_runtime(manifest: Manifest, args: argparse.Namespace) -> None:
     """Let the flags override how a stored run was started."""
     manifest.runtime = args.runtime or manifest.runtime
     manifest.base_image = args.base_image or manifest.base_image
+
+
+def start(args: argparse.Namespace, spec: Spec, kind: str = "run") -> Outcome:
+    """A new run on this machine."""
+    runtime, base = args.runtime or "auto", options.base_image(args)
+    manifest = new_manifest(args.command, kind=kind, spec=spec, spec_hash=spec.hash, runtime=runtime, base_image=base)
+    with live_progress() as progress:
+        return Session(manifest, progress).run(args.out)
 
 
 def _plan_lines(host: HostRun, column: Column) -> list[str]:
@@ -69,7 +81,7 @@ def conclude(outcome: Outcome, show: bool = True) -> int:
         tell("")
         tell(f"Saved in {folder}")
         if code and not outcome.interrupted:
-            latest = {(c.host, c.device, c.contender, c.case): c for c in run.cells}.values()
+            latest = latest_cells(run.cells)
             missing = {(cell.device, cell.reason): 0 for cell in latest if cell.status == "unavailable"}
             for device, reason in list(missing)[:4]:
                 complain(f"{device}: {reason}")

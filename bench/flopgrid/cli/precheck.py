@@ -16,7 +16,7 @@ def precheck(words: list[str]) -> int:
         if args.resume:
             return 0
         spec = options.spec_from(args)
-        devices = [] if args.dry_run or getattr(args, "hosts", None) else detect(spec.devices)
+        devices = [] if args.dry_run or args.hosts else detect(spec.devices)
         if devices and all(device.problem for device in devices):
             raise UnavailableError(f"{devices[0].id} is unavailable: {devices[0].problem}")
     except ImportError:  # Python 3.10 has no TOML reader of its own: the real run will check the spec

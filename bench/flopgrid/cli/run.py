@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from flopgrid.cli import options
 from flopgrid.errors import UsageError
 from flopgrid.spec import values
+from flopgrid.spec.hosts import Host, read_hosts
 
 if TYPE_CHECKING:
     from flopgrid.store.records import Manifest
@@ -18,6 +20,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_runtime(parser)
     options.add_out(parser)
     options.add_hardware(parser)
+    text = "ssh://me@vm,... (`local` is this machine), or a TOML or CSV file with each host's devices and price"
+    parser.add_argument("--hosts", metavar="LIST|FILE", type=options.reader("--hosts", read_hosts), help=text)
     parser.add_argument("--resume", metavar="DIR", type=options.path, help="finish a run that was interrupted")
     parser.add_argument("--dry-run", action="store_true", help="print the plan, the images and the docker run lines")
     parser.add_argument(
@@ -33,10 +37,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _manifest(args: argparse.Namespace) -> Manifest:
     spec = options.spec_from(args)  # before the slower imports, so that a mistake is answered at once
-    from flopgrid.store.records import Host
     from flopgrid.store.write import new_manifest
 
-    hosts = (Host(platform=args.platform or "", price=args.price),)
+    hosts = args.hosts or (Host(),)
+    if any(host.url for host in hosts) and args.runtime not in (None, "auto", "docker"):
+        raise UsageError(f"remote hosts run containers, so they cannot have --runtime {args.runtime}. Leave it out")
+    if args.platform or args.price is not None:
+        if len(hosts) > 1:
+            raise UsageError("--platform and --price are for one machine. Give several theirs in a hosts file")
+        price = hosts[0].price if args.price is None else args.price
+        hosts = (replace(hosts[0], platform=args.platform or hosts[0].platform, price=price),)
     runtime, base = args.runtime or "auto", options.base_image(args)
     return new_manifest(args.command, spec=spec, spec_hash=spec.hash, runtime=runtime, base_image=base, hosts=hosts)
 
@@ -45,7 +55,7 @@ def execute(args: argparse.Namespace) -> int:
     if args.resume:
         others = [
             *options.spec_options(args),
-            *(name for name in ("spec", "out", "platform", "price") if getattr(args, name)),
+            *(name for name in ("spec", "out", "hosts", "platform", "price") if getattr(args, name)),
         ]
         if others:
             raise UsageError(f"--resume goes on with the run's own settings and folder: leave out {', '.join(others)}")

@@ -28,7 +28,7 @@ def detect_rocm(system: System) -> list[Device]:
         )
         return [Device("rocm", problem=problem)]
     like = {c.index: [c, *(other for other in cards if other.name == c.name and other != c)] for c in cards}
-    # The `render` group has no fixed id, and no name inside an image. A copy of /dev holds the id as text.
+    # The `render` group has no fixed id, and no name inside an image. A copy of /dev/kfd holds the id as text.
     groups = (str(system.path("dev/kfd").stat().st_gid) if system.live else system.read("dev/kfd") or "0",)
     return [
         replace(c, count=len(like[c.index]), peers=tuple(str(x.index) for x in like[c.index]), groups=groups)

@@ -35,7 +35,9 @@ GENERATIONS = (
 
 
 def _holder(system: System) -> str:
-    """The process that has a TPU open, as far as we may look."""
+    """The process that has a TPU open, as far as we may look. A remote machine has looked for itself."""
+    if not system.live and (found := re.search(r"/proc/(\d+)/", system.output("find"))):
+        return f"process {found[1]}"
     for descriptor in system.glob("proc/[0-9]*/fd/*"):
         with contextlib.suppress(OSError):
             if re.fullmatch(r"/dev/(accel|vfio/)\d+", str(descriptor.readlink())):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from flopgrid.errors import UnavailableError
 from flopgrid.hardware.system import System
 from flopgrid.runtimes import engine
+from flopgrid.runtimes.apptainer import ApptainerRuntime
 from flopgrid.runtimes.base import Runtime, Say
 from flopgrid.runtimes.current import CurrentRuntime
 from flopgrid.runtimes.docker import DockerRuntime
@@ -17,6 +18,8 @@ def choose_runtime(name: str, base: str | None, say: Say, dry_run: bool = False)
         return VenvRuntime(say)
     if name == "current":
         return CurrentRuntime(say)
+    if name == "apptainer":
+        return ApptainerRuntime(say, base)
     try:
         return DockerRuntime(say, engine.connect(), base, System())
     except UnavailableError as error:

@@ -6,6 +6,7 @@ import contextlib
 import shlex
 import socket
 import threading
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,7 @@ from flopgrid.runtimes import engine, environment
 from flopgrid.runtimes.base import Listener, Seat
 
 COMMAND = ["python3", "/opt/flopgrid/worker"]
+LEASE_S = 60  # a remote worker that hears nothing for this long ends itself: a dropped link closes no socket
 NOBODY = "65534:65534"
 NO_TOOLKIT = (
     "the container engine cannot hand out GPUs. Install the NVIDIA container toolkit, run "
@@ -38,6 +40,7 @@ class Settings:
     groups: tuple[str, ...] = ()
     security: tuple[str, ...] = ()
     shm: str = ""
+    device: str = ""  # for its label
 
     def command_line(self, image: str) -> str:
         words = ["docker", "run", "--rm", "-i"]
@@ -76,7 +79,11 @@ def settings_for(seat: Seat, podman: bool = False, local: bool = True) -> Settin
     """Privileges go only to a container whose device needs them."""
     device = seat.device
     # `nobody` has no home, and some libraries want a user's name for their caches.
-    settings = Settings({"HOME": "/tmp", "USER": "nobody", **environment.variables(seat, container=True)})
+    settings = Settings(
+        {"HOME": "/tmp", "USER": "nobody", **environment.variables(seat, container=True)}, device=device.id
+    )
+    if not local:
+        settings.env["FLOPGRID_LEASE_S"] = str(LEASE_S)
     if seat.devices > 1:
         settings.shm = "4g"  # collectives pass through shared memory
     cards = device.peers[: seat.devices] or (str(device.index),)
@@ -109,7 +116,7 @@ class ContainerChannel:
                     entrypoint=COMMAND[:1],
                     stdin_open=True,  # and not detached, which makes the engine close it when we disconnect
                     auto_remove=True,
-                    labels={engine.OWNER_LABEL: engine.owner()},
+                    labels={engine.OWNER_LABEL: engine.owner(), engine.DEVICE_LABEL: settings.device},
                     log_config=LogConfig(type="none"),
                     use_config_proxy=False,
                     **settings.sdk_arguments(),
@@ -127,6 +134,13 @@ class ContainerChannel:
             raise UnavailableError(known or f"the container did not start: {why}") from error
         self.reader = threading.Thread(target=self._read, args=(stream, listener), daemon=True)
         self.reader.start()
+        if "FLOPGRID_LEASE_S" in settings.env:
+            threading.Thread(target=self._renew_lease, daemon=True).start()
+
+    def _renew_lease(self) -> None:
+        while self.id:
+            self.send(b"\n")
+            time.sleep(LEASE_S / 6)
 
     def _read(self, stream: Any, listener: Listener) -> None:
         with contextlib.suppress(OSError, ValueError, SocketError):

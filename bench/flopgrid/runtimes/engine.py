@@ -10,11 +10,12 @@ from pathlib import Path
 import docker
 import psutil
 from docker.errors import DockerException
+from docker.utils import kwargs_from_env
 
 from flopgrid.errors import UnavailableError
 from flopgrid.runtimes.pins import digest
 
-OWNER_LABEL, STAGE_LABEL = "flopgrid.owner", "flopgrid.install-stage"
+OWNER_LABEL, DEVICE_LABEL, STAGE_LABEL = "flopgrid.owner", "flopgrid.device", "flopgrid.install-stage"
 ENGINE_ERRORS = (DockerException, OSError)  # the HTTP library's errors are OSErrors
 _ANSWER_S, _WORK_S = 5, 1800
 
@@ -29,7 +30,7 @@ def _candidates() -> list[str]:
     found = []
     with contextlib.suppress(Exception):  # a damaged context file must not hide the usual sockets
         context = docker.ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT"))
-        found += [context.Host] if context else []
+        found += [context.Host] if context and context.Host else []
     own = Path(os.environ.get("XDG_RUNTIME_DIR", "/run"))
     others = (own / "docker.sock", own / "podman" / "podman.sock", Path("/run/podman/podman.sock"))
     return found + [f"unix://{path}" for path in others if os.access(path, os.F_OK)] or ["unix:///var/run/docker.sock"]
@@ -44,7 +45,7 @@ def connect(url: str | None = None) -> docker.DockerClient:
             problems.append("the Docker engine in use is on another machine; reach that with HOSTS=ssh://...")
             continue
         try:
-            settings = docker.utils.kwargs_from_env() if address.startswith("tcp") else {"base_url": address}
+            settings = kwargs_from_env() if address.startswith("tcp") else {"base_url": address}
             client = docker.DockerClient(**settings, version="auto", timeout=_ANSWER_S)
             client.api.timeout = _WORK_S
             return client

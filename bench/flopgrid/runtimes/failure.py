@@ -1,11 +1,21 @@
 """The errors of an install or image build that failed, or would."""
 
 import contextlib
+import os
 
 from flopgrid import paths
 from flopgrid.errors import UnavailableError
 from flopgrid.runtimes import mirrors
 from flopgrid.runtimes.stacks import Stack
+
+
+def refuse_offline(stack: Stack) -> None:
+    """A compute node has no network, and would spend its allocation waiting for one."""
+    if os.environ.get("FLOPGRID_OFFLINE"):
+        raise UnavailableError(
+            f"{stack.name} was not prepared in {paths.cache_dir()}, and nothing is installed from a job. "
+            "Set FLOPGRID_CACHE to a folder that the nodes share, and submit again"
+        )
 
 
 def require_disk(stack: Stack, free_bytes: int | None, needed_gb: float, fix: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -87,7 +88,7 @@ _BLACKWELL, _BLACKWELL_DRIVER = 10.0, 570
 
 def why_no_stack(framework: str, kind: str) -> str:
     """Why a framework can never run on a kind of device, or "" if it can."""
-    if any(stack.framework == framework and stack.device == kind for stack in _ALL):
+    if candidates(framework, kind):
         return ""
     if framework == "numpy":
         return "NumPy runs only on the CPU" + ("; its counterpart on CUDA is FRAMEWORK=cupy" if kind == "cuda" else "")
@@ -96,9 +97,15 @@ def why_no_stack(framework: str, kind: str) -> str:
     return f"flopgrid has no {framework} stack for {kind}"
 
 
+def candidates(framework: str, kind: str, cuda: int | None = None) -> list[Stack]:
+    """The stacks to choose from. `cuda` or FLOPGRID_CUDA keeps only CUDA 12's or 13's, where the framework has both."""
+    found = [stack for stack in _ALL if stack.framework == framework and stack.device == kind]
+    return [stack for stack in found if stack.name.endswith(f"cuda{cuda or os.environ.get('FLOPGRID_CUDA')}")] or found
+
+
 def choose(framework: str, device: Device) -> Stack:
     """The stack that runs `framework` on `device`. For a device that is absent, the newest."""
-    stacks = [stack for stack in _ALL if stack.framework == framework and stack.device == device.kind]
+    stacks = candidates(framework, device.kind)
     if device.kind == "tpu" and framework == "torch":
         return STACKS["torch-xla" if device.generation in _TORCH_XLA_TPUS else "torch-tpu"]
     if device.kind != "cuda" or not device.capability:

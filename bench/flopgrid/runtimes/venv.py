@@ -16,7 +16,7 @@ from flopgrid.errors import UnavailableError
 from flopgrid.runtimes import environment, mirrors
 from flopgrid.runtimes.base import Channel, Installed, Listener, Runtime, Seat
 from flopgrid.runtimes.current import shell_line
-from flopgrid.runtimes.failure import install_failure, require_disk
+from flopgrid.runtimes.failure import install_failure, refuse_offline, require_disk
 from flopgrid.runtimes.pins import digest, python_range, python_request, uv_environment
 from flopgrid.runtimes.process import ProcessChannel
 from flopgrid.runtimes.stacks import Stack
@@ -58,6 +58,7 @@ class VenvRuntime(Runtime):
         pins = seat.pins
         folder = folder_for(seat.stack, pins)
         if not is_ready(folder):
+            refuse_offline(seat.stack)
             try:
                 folder.parent.mkdir(parents=True, exist_ok=True)
                 with FileLock(f"{folder}.lock"):

@@ -9,7 +9,8 @@ from flopgrid.scheduling.forecast import Seen
 from flopgrid.spec.cases import Step
 
 LARGEST_CELL = 1 / 15  # of the budget: one slow kernel may not take everyone's time
-LONGEST_CASE_S = 20.0  # of rounds, for a verdict that stays unclear
+# How long a verdict that stays unclear is pursued: this share of the budget for each contender, or this many rounds.
+PATIENCE, PATIENT_ROUNDS = 1 / 64, 30
 
 
 def cost_s(predicted: Seen) -> float:
@@ -30,13 +31,13 @@ class Budget:
         """All of a case's contenders climb or none does, so that the budget favours none of them."""
         return sum(map(cost_s, predictions)) <= self.left_s
 
-    def allowance_s(self, step: Step, predictions: list[Seen]) -> float:
+    def allowance_s(self, step: Step, contenders: int, predictions: list[Seen]) -> float:
         """Time for rounds. Most goes to a ladder's last rung, where the matrix's figures and verdicts come from."""
         even = self.left_s / max(1, sum(self._to_do.values()))
         within_rung = 0.7 * self.left_s / max(1, self._to_do[step.rung])
         quickest = min(map(cost_s, predictions), default=0)
         last = not self._to_do[step.rung + 1] or 4 * quickest * len(predictions) > within_rung
-        longest = max(LONGEST_CASE_S, self.total_s / 8)
+        longest = max(contenders * PATIENCE * self.total_s, PATIENT_ROUNDS * sum(seen.call_s for seen in predictions))
         return max(0.25, min(within_rung if last else 0.7 * even, longest))
 
     def spend(self, step: Step, seconds: float) -> None:

@@ -4,28 +4,40 @@ from __future__ import annotations
 
 import contextlib
 import os
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from flopgrid.errors import UsageError
+from flopgrid.errors import UnavailableError, UsageError
 from flopgrid.hardware.detect import detect
-from flopgrid.hardware.model import Device
+from flopgrid.hardware.model import Cpu, Device
+from flopgrid.hardware.system import System
+from flopgrid.runtimes import ssh
 from flopgrid.runtimes.base import Runtime
 from flopgrid.runtimes.choose import choose_runtime
 from flopgrid.runtimes.pins import digest
+from flopgrid.runtimes.remote import RemoteRuntime, remote_runtime
 from flopgrid.scheduling.entrant import Entrant, pins_name
 from flopgrid.scheduling.lock import device_lock
 from flopgrid.scheduling.plan import Column, plan_column
 from flopgrid.scheduling.progress import Progress
 from flopgrid.scheduling.scheduler import Done, Scheduler
-from flopgrid.store.records import Cell, Environment, Host, Manifest
+from flopgrid.spec.hosts import Host
+from flopgrid.store.read import latest_cells
+from flopgrid.store.records import Cell, Environment, Manifest
 from flopgrid.store.write import RunWriter, now
 
 RETRIED = ("unavailable", "failed")  # a resume tries these again: their cause may have been mended
+
+
+def finished_name(host: Host) -> str:
+    """An empty file that says that the host went through all its cells."""
+    return f"finished-{digest(host.url)}" if host.url else "finished"
 
 
 @dataclass
@@ -43,7 +55,20 @@ class HostRun:
     def _survey(self, stack: contextlib.ExitStack, dry_run: bool) -> tuple[list[Device], Callable[[], Runtime]]:
         names = self.host.devices or self.manifest.spec.devices
         base, say = self.manifest.base_image, self.progress.say
-        return detect(names), lambda: choose_runtime(self.manifest.runtime, base, say, dry_run)
+        if not (url := self.host.url):
+            return detect(names), lambda: choose_runtime(self.manifest.runtime, base, say, dry_run)
+        self.progress.now("connecting")
+        try:
+            system = ssh.survey(url, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        except UnavailableError as error:
+            if not dry_run:
+                raise
+            kinds = [name.partition(":")[0].replace("all", "cpu") for name in names]
+            unknown = [
+                Device(kind, "unknown", problem=str(error), cpu=Cpu("unknown", "", (), (0,), 1)) for kind in kinds
+            ]
+            return unknown, lambda: RemoteRuntime(say, None, base, System(), url)
+        return detect(names, system, remote=True), lambda: stack.enter_context(remote_runtime(url, system, base, say))
 
     @contextlib.contextmanager
     def opened(self, dry_run: bool = False) -> Iterator[None]:
@@ -92,8 +117,7 @@ class HostRun:
     def _done(self, device: Device) -> Done:
         where = self.where(device)
         own = [cell for cell in self.earlier if (cell.host, cell.device) == (where["host"], device.id)]
-        kept = {(cell.contender, cell.case): cell for cell in own}
-        done = {key: cell for key, cell in kept.items() if cell.status not in RETRIED}
+        done = {(cell.contender, cell.case): cell for cell in latest_cells(own) if cell.status not in RETRIED}
         for cell in done.values():
             if cell.status == "ok" and cell.hardware != device.hardware and not device.problem:
                 raise UsageError(
@@ -141,10 +165,19 @@ class HostRun:
                 needed = [seat for seat in column.seats if seat.contender.name in {s.contender.name for s in missing}]
                 work.append((column, done, self.enter(replace(column, seats=needed), writer)))
         for column, done, entrants in work:  # only now: an install would disturb a measurement
-            where = self.where(column.device)
-            Scheduler(column, entrants, self.manifest.spec, where, writer.add_cells, self.progress, done).run()
+            self.measure_column(column, entrants, done, writer)
             self.close()
+        writer.add_file(finished_name(self.host), "")
         self.progress.now("done")
+
+    def measure_column(self, column: Column, entrants: list[Entrant], done: Done, writer: RunWriter) -> None:
+        where = self.where(column.device)
+        Scheduler(column, entrants, self.manifest.spec, where, writer.add_cells, self.progress, done).run()
+
+    def is_settled(self, folder: Path) -> bool:
+        """Whether a resume has no need of this host, which may have been shut down since."""
+        own = [cell for cell in latest_cells(self.earlier) if cell.host == self.host.url.removeprefix("ssh://")]
+        return (folder / finished_name(self.host)).exists() and bool(own) and not any(c.status in RETRIED for c in own)
 
     def close(self) -> None:
         for entrant in self.entrants:

@@ -71,7 +71,7 @@ def _wants_more(lane: Lane, racing: list[Lane], spec: Spec, elapsed_s: float, al
         return next_s < (allowance_s * 2 if undecided else allowance_s / 2)
     if len(racing) == 1:
         _, low, high = verdict.median_interval(lane.times)
-        undecided = rounds < 25 and high / low > 1 + spec.margin
+        undecided = high / low > 1 + spec.margin
     return undecided and elapsed_s < allowance_s
 
 

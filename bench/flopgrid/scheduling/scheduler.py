@@ -154,7 +154,7 @@ class Scheduler:
                 lane.problem = self._over_budget(prediction or known[0])
             racing = []
 
-        allowance_s = budget.allowance_s(step, known)
+        allowance_s = budget.allowance_s(step, len(racing), known)
         fit = not self.memory.shortfall(step.case, len(racing), self._frameworks(self.alive))
         schedule = "alone" if not fit else "turns" if self.alive is self.entrants else "passes"
         measured = self._record([lane for lane in lanes if lane.problem], step.case, schedule)

@@ -11,8 +11,9 @@ from pathlib import Path
 from flopgrid import paths
 from flopgrid.errors import FlopgridError, UsageError
 from flopgrid.scheduling.host import HostRun
+from flopgrid.scheduling.peak_run import PeakRun
 from flopgrid.scheduling.progress import Progress
-from flopgrid.store.read import read_manifest, read_run
+from flopgrid.store.read import latest_cells, read_manifest, read_run
 from flopgrid.store.records import FAULTS, Cell, Manifest
 from flopgrid.store.write import RunWriter, new_manifest, refuse_existing
 from flopgrid.textfile import read_text
@@ -66,11 +67,12 @@ class Session:
             progress.say(f"From the stored spec, {line}")
         devices = tuple(dict.fromkeys(name for host in old.hosts for name in host.devices or old.spec.devices))
         spec = replace(old.spec, devices=devices)
-        return cls(new_manifest(command, spec=spec, spec_hash=spec.hash), progress, stored_pins(folder))
+        return cls(new_manifest(command, kind=old.kind, spec=spec, spec_hash=spec.hash), progress, stored_pins(folder))
 
     def hosts(self) -> list[HostRun]:
+        kind = PeakRun if self.manifest.kind == "peak" else HostRun
         return [
-            HostRun(
+            kind(
                 host,
                 self.manifest,
                 self.progress.for_host(host.label if host.url else ""),
@@ -87,7 +89,7 @@ class Session:
         outcome = Outcome(out or paths.RUNS / self.manifest.id)
         if self.earlier is None:
             refuse_existing(outcome.folder)
-        hosts = self.hosts()
+        hosts = [host for host in self.hosts() if not (host.host.url and host.is_settled(outcome.folder))]
         try:
             if len(hosts) == 1 and not hosts[0].host.url:
                 with hosts[0].opened():  # a run that is refused leaves no folder
@@ -127,7 +129,7 @@ class Session:
 
 def exit_code(cells: list[Cell], manifest: Manifest) -> int:
     """0 if something was measured, nothing is faulty, and all that the user named was there."""
-    latest = {(c.host, c.device, c.contender, c.case): c for c in cells}.values()
+    latest = latest_cells(cells)
     statuses = {cell.status for cell in latest}
     reached = {(c.host, c.device) for c in latest if c.status == "ok"}
     named = bool(manifest.spec.contenders)

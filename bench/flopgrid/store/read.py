@@ -25,6 +25,11 @@ class Run:
     cells: list[Cell]
 
 
+def latest_cells(cells: list[Cell]) -> list[Cell]:
+    """One run's cells, each once: a resume or a second pass appends a cell again, and the later line counts."""
+    return list({(cell.host, cell.device, cell.contender, cell.case): cell for cell in cells}.values())
+
+
 class _Version(msgspec.Struct):
     format: int
 

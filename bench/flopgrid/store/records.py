@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from flopgrid.hardware.model import Device
+from flopgrid.spec.hosts import Host
 from flopgrid.spec.model import Case, Spec
 
 FORMAT = 1
@@ -18,19 +19,6 @@ MANIFEST, CELLS, ENVIRONMENTS = "run.json", "cells.jsonl", "environments.jsonl"
 
 Status = Literal["ok", "unsupported", "unavailable", "too_slow", "out_of_memory", "wrong_result", "failed"]
 FAULTS = ("wrong_result", "failed")
-
-
-class Host(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A machine to run on."""
-
-    url: str = ""  # "" is this machine
-    platform: str = ""  # its name in cost tables and price files
-    devices: tuple[str, ...] = ()  # in place of the spec's
-    price: float | None = None  # US dollars per hour
-
-    @property
-    def label(self) -> str:
-        return self.platform or self.url.removeprefix("ssh://")
 
 
 class Manifest(msgspec.Struct):

@@ -64,7 +64,10 @@ def _empty_call_s(backend: Backend, kernel_name: str) -> float | None:
     if kernel is None:
         return None
     tiny = backend.place(np.ones((2, 2), np.float32), "float32")
-    loop = Loop(backend, kernel, [(tiny, tiny)])
+    try:
+        loop = Loop(backend, kernel, [(tiny, tiny)])
+    except Exception:  # a mode that this build lacks: the search will meet the same error, and go on to the others
+        return None
     loop.warm_up(0.05)
     return loop.call_s
 

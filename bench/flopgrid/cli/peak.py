@@ -1,0 +1,23 @@
+"""Search shapes for the highest sustained speed, then measure the winner afresh so that luck does not count."""
+
+from __future__ import annotations
+
+import argparse
+
+from flopgrid.cli import options
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_spec(parser, ("framework", "device", "precision", "budget", "timeout", "threads", "tuning", "seed"))
+    options.add_runtime(parser)
+    options.add_out(parser)
+    parser.epilog = "Defaults: torch; fp32 on a CPU, else bf16; a budget of 2m, shared by all that is named."
+
+
+def execute(args: argparse.Namespace) -> int:
+    precision = "fp32" if options.spec_from(args).devices == ("cpu",) else "bf16"
+    defaults = {} if args.spec else {"frameworks": "torch", "precisions": precision, "budget": 120}
+    spec = options.spec_from(args, **defaults, workloads="matmul", sizes=256)  # the size is only the search's start
+    from flopgrid.cli import measure
+
+    return measure.conclude(measure.start(args, spec, "peak"))

@@ -1,0 +1,135 @@
+"""Send the run to Slurm: one job for each partition, node type or node. Environments are prepared here first."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import shlex
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flopgrid import paths
+from flopgrid.cli import options
+from flopgrid.cluster import slurm
+from flopgrid.errors import UsageError
+from flopgrid.spec import values
+from flopgrid.spec.model import Spec
+
+if TYPE_CHECKING:
+    from flopgrid.cluster.submission import Job
+
+_FOR_ALL_JOBS = {
+    "time": (slurm.time_limit, "each job's time limit, like 30 or 1:30:00 (default: the partition's)"),
+    "account": (slurm.name, "the account to charge"),
+    "qos": (slurm.name, "the quality of service"),
+    "mem": (slurm.memory, "memory, like 64G (default: all of an exclusive node's)"),
+    "cpus-per-task": (values.whole(1, 4096), "cores, for a job that shares its node"),
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_spec(parser)
+    options.add_runtime(parser)
+    options.add_out(parser)
+    group = parser.add_argument_group("Slurm")
+    for flag, read, text in (
+        ("--partition", slurm.name, "partition"),
+        ("--constraint", slurm.constraint, "node feature"),
+    ):
+        each = options.reader(flag, lambda given, read=read: [read(word.strip()) for word in given.split(",")])  # type: ignore[misc]
+        group.add_argument(
+            flag, metavar="LIST", type=each, action="extend", default=[], help=f"one job for each {text}"
+        )
+    group.add_argument(
+        "--nodes", metavar="LIST", type=options.reader("--nodes", slurm.node_list), help="one job for each, like n[1-8]"
+    )
+    group.add_argument(
+        "--gpus",
+        type=options.reader("--gpus", slurm.gpus),
+        help="per job, like 4 or a100:1 (default: 1 for a GPU device)",
+    )
+    for flag, (reader, text) in _FOR_ALL_JOBS.items():
+        group.add_argument(f"--{flag}", type=options.reader(f"--{flag}", reader), help=text)
+    group.add_argument(
+        "--no-exclusive", action="store_true", help="share nodes with other jobs, which disturbs timings"
+    )
+    group.add_argument("--cuda", type=int, choices=(12, 13), help="prepare and use only this CUDA (default: both)")
+    parser.add_argument("--resume", metavar="DIR", type=options.path, help="submit again the jobs that did not finish")
+    parser.add_argument("--dry-run", action="store_true", help="print the sbatch commands and scripts")
+
+
+def _jobs(args: argparse.Namespace, spec: Spec) -> list[tuple[Job, str]]:
+    """Each job with its platform. Like nodes share one, so that they share a column."""
+    from flopgrid.cluster.submission import Job
+
+    gpus = args.gpus or (1 if any(name.startswith(("cuda", "rocm")) for name in spec.devices) else None)
+    shared = {flag: getattr(args, flag.replace("-", "_")) for flag in _FOR_ALL_JOBS} | {"gres": gpus and f"gpu:{gpus}"}
+    if not args.no_exclusive and shared["mem"] is None:
+        shared["mem"] = 0  # an exclusive job gets every core, but on many clusters not the memory
+    jobs: dict[str, tuple[Job, str]] = {}
+    for place in product(
+        args.partition or [None], args.constraint or [None], slurm.nodes(args.nodes) if args.nodes else [None]
+    ):
+        chosen = {**dict(zip(("partition", "constraint", "nodelist"), place, strict=True)), **shared}
+        words = [f"--{flag}={value}" for flag, value in chosen.items() if value is not None]
+        name = re.sub(r"[^\w.-]", "_", "-".join(filter(None, place))) or "default"
+        jobs[name] = Job(name, words + ["--exclusive"] * (not args.no_exclusive)), "-".join(filter(None, place[:2]))
+    return list(jobs.values())
+
+
+def _resume(folder: Path, args: argparse.Namespace) -> int:
+    from flopgrid.cli.output import tell
+    from flopgrid.cluster.submission import Submission
+
+    if options.spec_options(args) or args.spec or args.partition or args.constraint or args.nodes:
+        raise UsageError("--resume goes on with the stored jobs and spec. Only --time can be changed")
+    submission = Submission.read(folder)
+    waiting = [standing.job for standing in submission.standings(folder) if standing.wants_resuming]
+    for job in waiting:
+        if args.time:
+            job.options = [*(word for word in job.options if not word.startswith("--time=")), f"--time={args.time}"]
+        if not args.dry_run:
+            submission.send(folder, job)
+        tell(f"{job.name}: {'would be submitted again' if args.dry_run else f'job {job.id}'}")
+    if not waiting:
+        tell("Nothing to resume: every job has finished, or is still queued or running.")
+    return 0
+
+
+def execute(args: argparse.Namespace) -> int:
+    if args.resume:
+        return _resume(args.resume, args)
+    spec, runtime = options.spec_from(args), "venv" if args.runtime in (None, "auto") else args.runtime
+    if runtime == "docker":
+        raise UsageError(
+            "Slurm jobs run with --runtime venv, apptainer or current: a container of Docker's is outside its job"
+        )
+    from flopgrid.cli.output import tell
+    from flopgrid.cluster.submission import Submission, prepare
+    from flopgrid.runtimes.choose import choose_runtime
+    from flopgrid.spec.hosts import Host
+    from flopgrid.store.write import RunWriter, new_manifest, refuse_existing
+
+    planned, base = _jobs(args, spec), options.base_image(args)
+    submission = Submission([job for job, _ in planned], args.cuda)
+    folder = args.out or paths.RUNS / new_manifest("").id
+    refuse_existing(folder)
+    for job in submission.jobs:
+        if args.dry_run:
+            print(f"{shlex.join(['sbatch', *submission.options(job)])} <<'END'\n{submission.script(folder, job)}END")
+        else:  # before the installs, which take minutes
+            slurm.check(submission.options(job), submission.script(folder, job))
+    if args.dry_run:
+        return 0
+    prepare(spec, choose_runtime(runtime, base, tell), args.cuda)
+    for job, platform in planned:
+        fields = {"spec": spec, "spec_hash": spec.hash, "runtime": runtime, "base_image": base}
+        RunWriter.create(folder / job.name, new_manifest(args.command, hosts=(Host(platform=platform),), **fields))
+    submission.save(folder)
+    for job in submission.jobs:
+        submission.send(folder, job)
+        tell(f"{job.name}: job {job.id}")
+    tell("Follow them with `flopgrid status`, then `flopgrid collect`, on this folder:")
+    print(folder)
+    return 0

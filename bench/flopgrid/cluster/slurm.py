@@ -1,0 +1,67 @@
+"""Slurm's own commands. Every value is checked, and passed as one `--option=value` word, never through a shell."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from collections.abc import Callable
+
+from flopgrid.errors import FlopgridError, UsageError
+from flopgrid.spec.names import quoted
+
+ACTIVE = ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING", "SUSPENDED", "REQUEUED", "RESIZING", "SIGNALING")
+
+
+def _like(pattern: str, example: str) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        if not re.fullmatch(pattern, str(value), re.ASCII):
+            raise UsageError(f"{quoted(value)} is not {example}")
+        return str(value)
+
+    return read
+
+
+name = _like(r"\w[\w.+@-]*", "a name: letters, digits and . _ - only, and no leading dash")
+constraint = _like(r"\w[\w.&|-]*", "a node feature, like a100 or a100&nvlink")
+node_list = _like(r"\w[\w.,\[\]-]*", "a list of nodes, like gpu[01-08],cpu3")
+gpus = _like(r"(\w[\w.-]*:)?[1-9][0-9]*", "a number of GPUs, like 1 or a100:2")
+time_limit = _like(r"([0-9]+-)?[0-9]+(:[0-9]+){0,2}", "a Slurm time, like 30 (minutes) or 1:30:00")
+memory = _like(r"[0-9]+[KMGT]?", "an amount of memory, like 64G")
+
+
+def _call(*command: str, script: str | None = None, must_work: bool = True) -> str:
+    try:
+        done = subprocess.run(command, input=script or "", capture_output=True, text=True, check=False)
+    except FileNotFoundError:
+        if not must_work:
+            return ""
+        raise FlopgridError(f"there is no {command[0]} here. Run this on the cluster's login node") from None
+    if done.returncode and must_work:
+        raise FlopgridError(f"{command[0]} refused: {' '.join(done.stderr.split())}")
+    return done.stdout
+
+
+def submit(options: list[str], script: str) -> str:
+    return _call("sbatch", "--parsable", *options, script=script).strip().splitlines()[-1].partition(";")[0]
+
+
+def check(options: list[str], script: str) -> None:
+    """Have Slurm judge a job without queueing it."""
+    _call("sbatch", "--test-only", *options, script=script)
+
+
+def nodes(listed: str) -> list[str]:
+    return _call("scontrol", "show", "hostnames", listed).split()
+
+
+def states(ids: list[str]) -> dict[str, str]:
+    """By job id. A job that ended long ago is known only to the accounting, if the cluster has any."""
+    known = [job for job in ids if job.isdigit()]
+    rows = _call("squeue", "--me", "--noheader", "--states=all", "--format=%i %T").splitlines() if known else []
+    found = {row.split()[0]: row.split()[1] for row in rows if row.strip()}
+    if forgotten := [job for job in known if job not in found]:
+        words = ("--noheader", "--allocations", "--parsable2", "--format=JobID,State", f"--jobs={','.join(forgotten)}")
+        for row in _call("sacct", *words, must_work=False).splitlines():
+            job, _, state = row.partition("|")
+            found[job] = state.partition(" ")[0]
+    return found

@@ -1,0 +1,123 @@
+"""A set of jobs, kept in jobs.json above their run folders."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from flopgrid import paths
+from flopgrid.cluster import slurm
+from flopgrid.errors import UsageError
+from flopgrid.hardware.cpu import detect_cpu
+from flopgrid.hardware.model import Device
+from flopgrid.hardware.system import System
+from flopgrid.runtimes import stacks
+from flopgrid.runtimes.base import Runtime
+from flopgrid.scheduling.host import RETRIED, finished_name
+from flopgrid.scheduling.plan import plan_column
+from flopgrid.spec.hosts import Host
+from flopgrid.spec.model import Spec
+from flopgrid.store.read import Run, latest_cells, read_run
+from flopgrid.store.records import MANIFEST
+from flopgrid.store.write import write_whole
+
+JOBS = "jobs.json"
+LOG = "slurm.log"
+_OPTION = re.compile(
+    r"--((partition|constraint|nodelist|gres|time|account|qos|mem|cpus-per-task)=\w[\w.:,&|+@-]*|exclusive)"
+)
+
+
+class Job(msgspec.Struct):
+    name: str  # and its folder's
+    options: list[str]
+    id: str = ""
+
+
+@dataclass
+class Standing:
+    job: Job
+    state: str
+    run: Run
+
+    @property
+    def finished(self) -> bool:
+        return (self.run.folder / finished_name(Host())).exists()
+
+    @property
+    def wants_resuming(self) -> bool:
+        unsettled = any(cell.status in RETRIED for cell in latest_cells(self.run.cells))
+        return self.state not in slurm.ACTIVE and (unsettled or not self.finished)
+
+
+class Submission(msgspec.Struct):
+    jobs: list[Job]
+    cuda: int | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> Submission:
+        try:
+            found = msgspec.json.decode((folder / JOBS).read_bytes(), type=cls)
+        except OSError:
+            raise UsageError(f"{folder} has no {JOBS}. Name the folder that `flopgrid submit` printed") from None
+        except msgspec.DecodeError as error:
+            raise UsageError(f"{folder / JOBS} is damaged: {error}") from None
+        for job in found.jobs:
+            if not re.fullmatch(r"\w[\w.-]*", job.name) or not all(map(_OPTION.fullmatch, job.options)):
+                raise UsageError(f"{folder / JOBS} has a job name or option that `flopgrid submit` would not write")
+        return found
+
+    def save(self, folder: Path) -> None:
+        write_whole(folder / JOBS, msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n")
+
+    def options(self, job: Job) -> list[str]:
+        # The script keeps its own log: Slurm would read a % in the folder's name as a pattern.
+        return [
+            f"--job-name=flopgrid-{job.name}",
+            "--nodes=1",
+            "--ntasks=1",
+            "--requeue",
+            "--output=/dev/null",
+            *job.options,
+        ]
+
+    def script(self, folder: Path, job: Job) -> str:
+        """It always resumes, so a job that Slurm requeues after pre-emption carries on by itself."""
+        own = (folder / job.name).resolve()
+        settings = {"FLOPGRID_CACHE": paths.cache_dir(), "FLOPGRID_OFFLINE": 1, "FLOPGRID_CUDA": self.cuda or ""}
+        return "\n".join([
+            "#!/bin/sh",
+            f"exec >>{shlex.quote(str(own / LOG))} 2>&1",
+            *(f"export {name}={shlex.quote(str(value))}" for name, value in settings.items()),
+            shlex.join(["exec", sys.executable, "-m", "flopgrid", "run", f"--resume={own}"]),
+            "",
+        ])  # fmt: skip
+
+    def send(self, folder: Path, job: Job) -> None:
+        job.id = slurm.submit(self.options(job), self.script(folder, job))
+        self.save(folder)
+
+    def standings(self, folder: Path) -> list[Standing]:
+        states = slurm.states([job.id for job in self.jobs])
+        found = []
+        for job in self.jobs:
+            if not (folder / job.name / MANIFEST).exists():
+                raise UsageError(f"{folder / job.name} is gone. Submit again with another --out")
+            state = states.get(job.id, "ENDED") if job.id else "NOT_SUBMITTED"
+            found.append(Standing(job, state, read_run(folder / job.name, lambda _: None)))  # a line may be mid-write
+        return found
+
+
+def prepare(spec: Spec, runtime: Runtime, cuda: int | None) -> None:
+    """Install all that a node may need, here, where there is a network. Its card is not known yet, so unless the user
+    chose between CUDA 12 and 13, that is both."""
+    kinds = ("cpu", "cuda") if "all" in spec.devices else tuple(name.partition(":")[0] for name in spec.devices)
+    for kind in dict.fromkeys(kinds):
+        for seat in plan_column(spec, Device(kind, cpu=detect_cpu(System())), runtime.name).seats:
+            for stack in stacks.candidates(seat.contender.framework, kind, cuda):
+                runtime.install(replace(seat, stack=stack))

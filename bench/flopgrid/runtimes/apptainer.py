@@ -1,0 +1,102 @@
+"""Workers under Apptainer, from the same images as Docker's: for clusters, which allow no Docker."""
+
+from __future__ import annotations
+
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+from filelock import FileLock
+
+from flopgrid import paths
+from flopgrid.errors import UnavailableError
+from flopgrid.hardware.system import System
+from flopgrid.runtimes import engine, environment, images
+from flopgrid.runtimes.base import Channel, Installed, Listener, Runtime, Say, Seat
+from flopgrid.runtimes.container import COMMAND
+from flopgrid.runtimes.docker import DockerRuntime
+from flopgrid.runtimes.failure import install_failure, refuse_offline
+from flopgrid.runtimes.pins import digest
+from flopgrid.runtimes.process import ProcessChannel
+
+_DEVICE_FLAGS = {"cuda": ["--nv"], "rocm": ["--rocm"]}
+
+
+def _program() -> str | None:
+    return shutil.which("apptainer") or shutil.which("singularity")
+
+
+class ApptainerRuntime(Runtime):
+    name = "apptainer"
+    inherits = False
+
+    def __init__(self, say: Say, base: str | None) -> None:
+        super().__init__(say)
+        self.base = base
+
+    def _file(self, seat: Seat) -> Path:
+        """Named by content, but not by the base image's id: the machine that runs it has no engine to ask."""
+        source = seat.contender.image or images.stack_tag(
+            seat.stack, seat.pins, images.base_image(seat.stack, self.base)
+        )
+        return paths.cache_dir() / "images" / f"{seat.stack.name}-{digest(images.worker_tag('', source))}.sif"
+
+    def _export(self, seat: Seat, archive: Path) -> None:
+        try:
+            docker = DockerRuntime(self.say, engine.connect(), self.base, System())
+        except UnavailableError:
+            raise UnavailableError(
+                f"there is no {archive.with_suffix('.sif')}, and no Docker engine to build it. On a machine with one, run "
+                "`flopgrid images --runtime apptainer` with the same frameworks and device, and copy its files to "
+                f"{archive.parent}; or use --runtime venv"
+            ) from None
+        partial = archive.with_suffix(".partial")
+        with partial.open("wb") as file:
+            file.writelines(docker.client.images.get(docker.install(seat).image).save(named=True))
+        partial.replace(archive)
+
+    def install(self, seat: Seat) -> Installed:
+        image, program = self._file(seat), _program()
+        archive = image.with_suffix(".tar")
+        if not image.exists():
+            refuse_offline(seat.stack)
+            image.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(f"{image}.lock"):
+                if not image.exists() and not archive.exists():
+                    self._export(seat, archive)
+                if not image.exists() and program:
+                    self._convert(program, archive, image)
+        return Installed(
+            str(image if image.exists() else archive), "" if seat.contender.image else seat.pins, image.name
+        )
+
+    def _convert(self, program: str, archive: Path, image: Path) -> None:
+        self.say(f"Converting {archive.name} for Apptainer")
+        partial = image.with_suffix(".partial")
+        # By its bare name: Apptainer splits a source at colons.
+        command = [program, "build", "--force", partial.name, f"docker-archive:{archive.name}"]
+        done = subprocess.run(command, cwd=image.parent, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise install_failure(image.stem, done.stdout + done.stderr)
+        partial.replace(image)
+        archive.unlink()
+
+    def _command(self, seat: Seat, image: str) -> list[str]:
+        # Variables go through `env`, because Apptainer's --env would split them at commas and evaluate them.
+        variables = [f"{name}={value}" for name, value in {"HOME": "/tmp", **environment.variables(seat)}.items()]
+        flags = ["--containall", "--no-eval", *_DEVICE_FLAGS.get(seat.device.kind, [])]
+        return [_program() or "apptainer", "exec", *flags, image, "env", *variables, *COMMAND]
+
+    def start(self, seat: Seat, installed: Installed, listener: Listener) -> Channel:
+        if not _program():
+            raise UnavailableError("apptainer is not on the PATH. Load its module, or use --runtime venv")
+        if seat.device.kind == "tpu":
+            raise UnavailableError("a TPU needs the docker, venv or current runtime")
+        return ProcessChannel(self._command(seat, installed.location), environment.inherited(), listener)
+
+    def state(self, seat: Seat) -> str:
+        return seat.state(not seat.contender.version and self._file(seat).exists(), "build")
+
+    def describe(self, seat: Seat) -> list[str]:
+        return [shlex.join(self._command(seat, "IMAGE.sif" if seat.contender.version else str(self._file(seat))))]

@@ -1,0 +1,52 @@
+"""Workers in containers on another machine."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+import docker
+
+from flopgrid.errors import UnavailableError
+from flopgrid.hardware.model import Device
+from flopgrid.hardware.system import System
+from flopgrid.runtimes import engine, ssh
+from flopgrid.runtimes.base import Say
+from flopgrid.runtimes.docker import DockerRuntime
+
+
+class RemoteRuntime(DockerRuntime):
+    local = False
+
+    def __init__(
+        self, say: Say, client: docker.DockerClient | None, base: str | None, system: System, url: str
+    ) -> None:
+        super().__init__(say, client, base, system)
+        self.url = url
+
+    def adapt(self, device: Device) -> Device:
+        """A lock here cannot stop a run from elsewhere, but that run's containers show on the engine."""
+        if self._client and not device.problem:
+            running = self.client.api.containers(filters={"label": f"{engine.DEVICE_LABEL}={device.id}"})
+            if any(found["Labels"][engine.OWNER_LABEL] != engine.owner() for found in running):
+                return replace(device, problem="another flopgrid run is using it. Wait for that to end, then --resume")
+        return super().adapt(device)
+
+    def free_disk(self) -> int | None:
+        rows = ssh.run(self.url, ["df", "-Pk", "--", self.info.get("DockerRootDir") or "/"]).splitlines()
+        free = rows[-1].split()[3:4] if rows else []
+        return int(free[0]) << 10 if free and free[0].isdigit() else None
+
+
+@contextlib.contextmanager
+def remote_runtime(url: str, system: System, base: str | None, say: Say) -> Iterator[RemoteRuntime]:
+    with ssh.tunnel(url, system) as address:
+        try:
+            client = engine.connect(address)
+        except UnavailableError:
+            raise UnavailableError(
+                "its container engine does not answer through ssh. Check that it runs, and that sshd allows forwarding"
+            ) from None
+        with contextlib.closing(client):
+            yield RemoteRuntime(say, client, base, system, url)

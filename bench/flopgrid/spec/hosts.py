@@ -1,0 +1,111 @@
+"""The machines of a run: `HOSTS=ssh://me@a,ssh://b`, or a TOML or CSV file with each host's devices and price."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from flopgrid.errors import UsageError
+from flopgrid.spec import values
+from flopgrid.spec.names import Vocabulary, quoted
+from flopgrid.tabular import read_table
+from flopgrid.textfile import read_toml
+
+MAX_HOSTS = 256
+# No part may begin with a dash or hold anything that a shell, or ssh's own %-expansion into one, would act on.
+_ADDRESS = re.compile(
+    r"(?:ssh://)?(?:(?P<user>\w[\w.@-]*)@)?(?P<host>\w[\w.-]*|\[[0-9a-f:.]+\])(?::(?P<port>[0-9]{1,5}))?/?",
+    re.ASCII | re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Host:
+    """A machine to run on."""
+
+    url: str = ""  # "" is this machine
+    platform: str = ""  # its name in cost tables and price files
+    devices: tuple[str, ...] = ()  # in place of the spec's
+    price: float | None = None  # US dollars per hour
+
+    @property
+    def label(self) -> str:
+        return self.platform or self.url.removeprefix("ssh://")
+
+
+def _parts(url: object) -> re.Match[str]:
+    found = _ADDRESS.fullmatch(str(url))
+    if not found or not 0 < int(found["port"] or 22) < 65536:
+        raise UsageError(f"{quoted(url)} is not a host. Write ssh://[USER@]HOST[:PORT], or `local` for this machine")
+    return found
+
+
+def address(value: object) -> str:
+    text = str(value).strip()
+    return "" if text.lower() == "local" else "ssh://" + re.sub(r"(?i)^ssh://|/$", "", _parts(text)[0])
+
+
+def ssh_arguments(url: str) -> list[str]:
+    """ssh's words for a host. Checked again here, because a stored run's hosts come from a file."""
+    parts = _parts(url)
+    user, port = (["-l", parts["user"]] if parts["user"] else []), (["-p", parts["port"]] if parts["port"] else [])
+    return [*user, *port, "--", parts["host"].strip("[]")]
+
+
+_READERS: dict[str, Callable[[object], Any]] = {
+    "url": address,
+    "platform": values.text,
+    "devices": values.each(values.device),
+    "price": values.price,
+}
+_SPELLINGS = {
+    "url": ("host", "address", "ssh"),
+    "platform": ("name",),
+    "devices": ("device",),
+    "price": ("usd_per_hour",),
+}
+_KEY = Vocabulary("host key", tuple(_READERS), {word: key for key, words in _SPELLINGS.items() for word in words})
+
+
+def _host(table: object) -> Host:
+    given = {_KEY(key): value for key, value in table.items()} if isinstance(table, dict) else {"url": table}
+    if "url" not in given:
+        raise UsageError('a host needs a url, like "ssh://me@tpu-vm"')
+    return Host(**{key: _READERS[key](value) for key, value in given.items()})
+
+
+def _from_file(path: Path) -> list[Host]:
+    tables: list[object] = []
+    if path.suffix.lower() == ".csv":
+        for row in read_table(path, ("url",), _SPELLINGS).rows:
+            price = {"price": row.number("price", row.text("price").strip("$ "))} if row.text("price") else {}
+            tables.append({**{key: row.text(key) for key in row.cells if row.text(key)}, **price})
+    else:
+        top = {key.lower(): value for key, value in read_toml(path).items()}
+        listed = top.get("host", top.get("hosts"))
+        if len(top) != 1 or not isinstance(listed, (list, dict)) or not listed:
+            raise UsageError(
+                f"{path} must hold only [[host]] tables, each with a url and optionally name, devices and price"
+            )
+        tables = listed if isinstance(listed, list) else [listed]
+    try:
+        return [_host(table) for table in tables]
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def read_hosts(text: str) -> tuple[Host, ...]:
+    if text.lower().endswith((".toml", ".csv")):
+        hosts = _from_file(Path(text).expanduser())
+    else:  # not split at spaces or semicolons: `vm; reboot` is a mistake, not two hosts
+        hosts = [Host(url) for url in dict.fromkeys(address(word) for word in text.split(",") if word.strip())]
+    if not 0 < len(hosts) <= MAX_HOSTS:
+        raise UsageError(f"a run takes from 1 to {MAX_HOSTS} hosts, and this names {len(hosts)}")
+    for url, count in Counter(host.url for host in hosts).items():
+        if count > 1:
+            raise UsageError(f"{url or 'local'} is listed {count} times. List it once, with all its devices")
+    return tuple(hosts)

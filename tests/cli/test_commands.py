@@ -1,0 +1,149 @@
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import flopgrid as api
+import made_up
+from flopgrid.cli.main import COMMANDS, parse
+from helpers import ROOT, SMALL, flopgrid, rows
+
+FIXED = {
+    "cells": "contender framework device hardware precision workload m n k status reason median_s gflops rel_error threads runtime",
+    "compare": "a b precision m n k speedup low high verdict",
+    "cost": "workload platform framework relative_time relative_cost",
+}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_imports_nothing_slow(command):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "flopgrid", command, "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert f"usage: flopgrid {command}" in done.stdout
+    assert not re.search(r"\| +(pandas|numpy|docker|rich|altair)$", done.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize("command", FIXED)
+def test_the_promised_columns(tmp_path, command):
+    made_up.write(tmp_path, [made_up.cell("torch"), made_up.cell("jax")])
+    assert set(FIXED[command].split()) <= set(rows(command, tmp_path)[0])
+    assert set(FIXED[command].split()) <= set(json.loads(flopgrid(command, tmp_path, "--format", "json").stdout)[0])
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["matirx"], "Did you mean matrix?"),
+        (["run", "--framwork", "tf"], "Did you mean --framework?"),
+        (["run", "--framework", "tensorflw"], "Did you mean tf?"),
+        (["run", "--spec", "quik"], "Did you mean quick?"),
+        (["run", "--runtime", "dokcer"], "Did you mean docker?"),
+        (["run", "--resume", "x", "--sizes", "8"], "leave out sizes"),
+        (["run", "--out", ""], "a path is empty"),
+        (["run", "--hosts", "a", "--runtime", "venv"], "remote hosts run containers"),
+        (["submit", "--partition", "a; reboot"], "is not a name"),
+        (["submit", "--account=-x"], "is not a name"),
+        (["submit", "--time", "1 --wrap=x"], "is not a Slurm time"),
+        (["submit", "--constraint", "a'b"], "is not a node feature"),
+    ],
+)
+def test_bad_usage_exits_2_before_anything_is_installed_or_written(tmp_path, words, said):
+    assert said in flopgrid(*words, code=2, cwd=tmp_path, env={"FLOPGRID_CACHE": str(tmp_path / "cache")}).stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_doctor_and_its_self_test(tmp_path):
+    env = {"DOCKER_HOST": f"unix://{tmp_path}/none", "FLOPGRID_CACHE": str(tmp_path)}
+    shown = flopgrid("doctor", env=env).stdout
+    assert all(text in shown for text in ("no Docker engine answers", "runtime: venv", "the first run will install it"))
+    report = flopgrid(
+        "doctor", "--verify", "--runtime", "current", "--framework", "numpy", "--out", tmp_path / "run", env=env
+    ).stdout
+    assert re.search(r"fp32 +ok .* GFLOP/s +error", report)
+    assert "bf16    unsupported" in report
+
+
+def test_the_catalogue_has_peak_per_watt_and_per_dollar(tmp_path):
+    (tmp_path / "p.csv").write_text("platform,usd_per_hour\nTesla T4,0.5")
+    found = {row["name"]: row for row in rows("hardware", "--prices", tmp_path / "p.csv")}
+    assert [float(found["Tesla T4"][key]) for key in ("tflops_per_watt", "tflops_per_dollar")] == pytest.approx(
+        [65 / 70, 130]
+    )
+    assert not found["TPU v5e"]["tflops_per_dollar"]
+    assert all(row["price_source"] for row in rows("hardware") if row["price_per_hour"])
+
+
+def test_the_python_interface(tmp_path):
+    folder = api.run(
+        "quick",
+        runtime="current",
+        framework="numpy",
+        threads=[1, 2],
+        precision="fp32",
+        sizes=[128],
+        rounds=8,
+        out=tmp_path,
+        quiet=True,
+    )
+    assert api.load(folder)["status"].tolist() == ["ok", "ok"]
+    assert api.matrix(folder)["contender"].tolist() == ["numpy 1t", "numpy 2t"]
+    assert api.compare(folder)["rounds"].tolist() == [8]
+    assert callable(api.run)
+    with pytest.raises(api.FlopgridError, match="Did you mean precisions"):
+        api.run(precisoin="fp32")
+
+
+def test_every_command_in_the_docs_parses():
+    texts = [path.read_text() for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))]
+    lines = [
+        line
+        for text in texts
+        for line in re.findall(
+            r"^\s*(?:\$ |- run: )?(?:\.venv/bin/)?flopgrid ([a-z].*?)(?: +#.*)?$", text, re.MULTILINE
+        )
+    ]
+    commands = [shlex.split(line) for line in lines if line.split()[0] in COMMANDS]
+    assert {words[0] for words in commands} == set(COMMANDS)
+    for words in commands:
+        if not any(word.endswith("hosts.toml") for word in words):
+            parse(words)
+
+
+def make(*words, cwd=ROOT):
+    env = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
+    return subprocess.run(["make", *words], cwd=cwd, env=env, capture_output=True, text=True, check=False)
+
+
+def test_make_passes_text_as_text(tmp_path):
+    out = tmp_path / 'it\'s a $(shell touch made) `touch ran`; "run"'
+    variables = [f"{flag[2:].upper()}={value}" for flag, value in zip(SMALL[:8:2], SMALL[1:8:2], strict=True)]
+    done = make("bench", *variables, "BUDGET=1", f"OUT={out}")
+    assert done.returncode == 0, done.stderr
+    assert (out / "matrix.md").exists()
+    assert not any((ROOT / name).exists() for name in ("made", "ran"))
+
+
+@pytest.mark.parametrize(
+    ("variable", "said"),
+    [
+        ("FRAMEWORK=tensorflw", "Did you mean tf?"),
+        ("FRAMEWROK=tf", "unknown variable FRAMEWROK"),
+        ("DEVICE=cuda:200", "is unavailable"),
+    ],
+)
+def test_in_a_fresh_clone_make_refuses_before_setting_anything_up(tmp_path, variable, said):
+    shutil.copy(ROOT / "Makefile", tmp_path)
+    (tmp_path / "bench").symlink_to(ROOT / "bench")
+    done = make("bench", variable, f"PYTHON={sys.executable} -S", cwd=tmp_path)  # -S: the standard library alone
+    assert done.returncode != 0
+    assert said in done.stderr
+    assert not (tmp_path / ".venv").exists()

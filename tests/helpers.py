@@ -1,0 +1,83 @@
+"""Running the product as a user does, and waiting on what it leaves."""
+
+import csv
+import io
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "flopgrid"]
+# NumPy is beside the tests, so this needs no install.
+SMALL = ["--runtime", "current", "--framework", "numpy", "--precision", "fp32", "--sizes", "128", "--rounds", "3"]
+
+
+def flopgrid(*words, code=0, env=None, **options):
+    done = subprocess.run(
+        [*COMMAND, *map(str, words)],
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        check=False,
+        **options,
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def start(*words, env=None, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*COMMAND, *map(str, words)], env={**os.environ, **(env or {})}, **pipes, **options)
+
+
+def rows(*words, **options):
+    return list(csv.DictReader(io.StringIO(flopgrid(*words, "--format", "csv", **options).stdout)))
+
+
+def records(folder, name="cells.jsonl"):
+    """The whole lines of one of a run's files."""
+    path = Path(folder) / name
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.02)
+    return found
+
+
+def alive(processes):
+    def running(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return [process for process in processes if running(process)]
+
+
+def spec_file(folder, *contenders, **keys):
+    """A spec whose contenders are dicts; they are NumPy unless they say otherwise."""
+
+    def toml(value):
+        if isinstance(value, dict):
+            return "{ " + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + " }"
+        return json.dumps(value)
+
+    lines = [f"{key} = {toml(value)}" for key, value in {"precisions": ["fp32"], "rounds": 3, **keys}.items()]
+    for contender in contenders:
+        lines += [
+            "[[contender]]",
+            *(f"{key} = {toml(value)}" for key, value in {"framework": "numpy", **contender}.items()),
+        ]
+    path = Path(folder) / "spec.toml"
+    path.write_text("\n".join(lines))
+    return path

@@ -1,0 +1,94 @@
+import os
+import shutil
+from dataclasses import replace
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import made_up
+from flopgrid.report.charts import LOOKS
+from flopgrid.spec.model import Case
+from helpers import flopgrid
+from made_up import CPU, H100, V3, cell, ladder, training
+
+SCRIPT = "<script>alert(1)</script>"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture(scope="module")
+def browser(missing):
+    names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
+    path = next(filter(None, map(shutil.which, names)), None) or missing(
+        "no Chromium on the PATH; CHROMIUM names another"
+    )
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+def several_devices(folder):
+    sharded = Case("sharded", "sharded", "bf16", m=8192, n=8192, k=8192)
+    cells = [*ladder(CPU, 150, price=0.1), *ladder(H100, 50_000, price=3.0), *ladder(V3, 9000, price=1.0)]
+    cells += [cell(SCRIPT, 90, size, framework="numpy", price=0.1) for size in (256, 1024)]
+    cells += [
+        cell("jax", 4e5 * count**0.85, device=H100, case=replace(sharded, devices=count), price=3.0)
+        for count in (1, 2, 4)
+    ]
+    cells += [
+        cell("tf", "unsupported", precision="fp8"),
+        cell(gflops=20, case=Case("memory", "memory", m=8192, n=8192)),
+    ]
+    return made_up.write(folder, [*cells, training("torch", 900), training("jax", 2000)])
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    flopgrid("report", several_devices(folder / "run"), "--out", folder / "report.html", "--charts", folder / "charts")
+    return folder
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (375, "dark")])
+def test_it_draws_offline_with_no_error(browser, report, width, scheme):
+    page, trouble, requests = browser.new_page(viewport={"width": width, "height": 800}, color_scheme=scheme), [], []
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda what: trouble.append(what))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((report / "report.html").as_uri())
+
+    assert not trouble
+    assert requests == [page.url]
+    assert page.locator("h2").all_inner_texts() == [
+        "Findings", "The matrix", "Speed against size", "Speed against accuracy", "The roofline", "Scaling",
+        "Time and cost", "Does matmul predict training?", "Warnings", "Environments", "Runs",
+    ]  # fmt: skip
+    charts = page.locator(".chart").all()
+    assert len(charts) > 12
+    for chart in charts:
+        assert chart.bounding_box()["width"] > 250
+        assert chart.locator(".role-mark path").count() >= 2
+    assert page.locator(f'.role-mark path[fill="{LOOKS["jax"][0]}"]').count() > 10
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator("script").count() == 0
+    text = page.inner_text("body")
+    assert all(words in text for words in (SCRIPT, "because it is unsupported", "flopgrid reproduce", "1.00×"))
+    ink = page.evaluate("getComputedStyle(document.querySelector('.role-title-text text')).fill")
+    assert (int(ink[4:].split(",")[0]) > 128) == (scheme == "dark")
+
+
+def test_charts_export(report):
+    svgs, pngs = (sorted((report / "charts").glob(f"*.{kind}")) for kind in ("svg", "png"))
+    assert [path.stem for path in svgs] == [path.stem for path in pngs] != []
+    assert pngs[0].read_bytes().startswith(b"\x89PNG")
+    assert not any("<script" in path.read_text() for path in svgs)
+
+
+def test_sections_with_no_data_are_left_out(tmp_path):
+    flopgrid("report", made_up.write(tmp_path / "run", [cell(gflops="unavailable")]), "--out", tmp_path / "r.html")
+    page = (tmp_path / "r.html").read_text()
+    assert "because it is unavailable" in page
+    assert not any(title in page for title in ("Findings", "Speed against", "roofline", "Time and cost"))
+
+
+def test_it_overwrites_only_a_page(tmp_path):
+    run = made_up.write(tmp_path, [cell()])
+    assert "not overwritten" in flopgrid("report", run, "--out", run / "cells.jsonl", code=2).stderr

@@ -1,0 +1,72 @@
+import resource
+import signal
+
+import psutil
+import pytest
+
+from helpers import SMALL, alive, flopgrid, records, rows, spec_file, start, wait_for
+
+SIZES = list(range(200, 224))
+
+
+@pytest.fixture
+def words(tmp_path):
+    spec = spec_file(tmp_path, {"name": "a"}, {"name": "b"}, sizes=SIZES)
+    return ["run", "--spec", spec, "--runtime", "current", "--out", tmp_path / "run"]
+
+
+def assert_resumes(folder):
+    before = records(folder)
+    assert 0 < len(rows("cells", folder)) < 2 * len(SIZES)
+    flopgrid("run", "--resume", folder)
+    after = records(folder)
+    assert after[: len(before)] == before
+    assert sorted((cell["case"]["m"], cell["contender"], cell["status"]) for cell in after) == [
+        (m, name, "ok") for m in SIZES for name in "ab"
+    ]
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, 130)])
+def test_an_interrupted_run_opens_resumes_and_leaves_nothing_behind(tmp_path, words, number, code):
+    process = start(*words, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    wait_for(lambda: len(records(tmp_path / "run")) >= 4)
+    workers = psutil.Process(process.pid).children(recursive=True)
+    assert len(workers) == 4
+    process.send_signal(number)
+    _, errors = process.communicate()
+    assert process.returncode == code
+    assert "Traceback" not in errors
+    assert ("--resume" in errors) == (code == 130)
+    wait_for(lambda: not alive(workers), 30)
+    assert_resumes(tmp_path / "run")
+
+
+def test_a_write_that_fails_halfway_loses_nothing_before_it(tmp_path, words):
+    done = flopgrid(*words, code=1, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000)))
+    assert "What was measured so far is safe" in done.stderr
+    assert "half-written line" in flopgrid("matrix", tmp_path / "run").stderr
+    assert_resumes(tmp_path / "run")
+    assert not flopgrid("matrix", tmp_path / "run").stderr
+
+
+def test_a_second_run_on_the_device_says_so(tmp_path, words):
+    first = start(*words)
+    wait_for(lambda: records(tmp_path / "run"))
+    first.send_signal(signal.SIGSTOP)  # so that it cannot finish first
+    try:
+        assert (
+            "another flopgrid run is using cpu" in flopgrid("run", *SMALL, "--out", tmp_path / "second", code=1).stderr
+        )
+    finally:
+        first.kill()
+        first.communicate()
+    assert not (tmp_path / "second").exists()
+    flopgrid("run", *SMALL, "--out", tmp_path / "second")
+
+
+def test_an_existing_run_is_never_overwritten(tmp_path):
+    flopgrid("run", *SMALL, "--out", tmp_path)
+    before = records(tmp_path)
+    assert "--resume" in flopgrid("run", *SMALL, "--out", tmp_path, code=2).stderr
+    flopgrid("run", "--resume", tmp_path)
+    assert records(tmp_path) == before

@@ -1,0 +1,108 @@
+import pytest
+
+import sysroots
+from helpers import SMALL, flopgrid, records, rows, spec_file
+
+PAIR = ({"name": "a"}, {"name": "b"})
+
+
+def run(tmp_path, *contenders, code=0, env=None, **keys):
+    spec = spec_file(tmp_path, *contenders, **keys)
+    done = flopgrid("run", "--spec", spec, "--runtime", "current", "--out", tmp_path / "run", code=code, env=env)
+    return done, records(tmp_path / "run")
+
+
+def test_a_cell_keeps_its_evidence_and_the_folder_its_matrix(tmp_path):
+    env = {"MKL_NUM_THREADS": "1", "ONEDNN_DEFAULT_FPMATH_MODE": "BF16"}
+    done, (a, b) = run(tmp_path, {"name": "a", "threads": 1}, {"name": "b"}, sizes=["96x64x32"], env=env)
+    assert a["race"] == b["race"]
+    assert a["operands"] == b["operands"]
+    assert (len(a["rounds"]), a["schedule"], a["types"]) == (3, "turns", "float32, summed in float32, to float32")
+    assert a["first_call_s"] > 0 < a["rel_error"] < 1e-6
+    found = {env["id"]: env for env in records(tmp_path / "run", "environments.jsonl")}[a["environment"]]
+    assert (found["threads"], len(found["cpus"])) == (1, 1)
+    assert all(found[key] for key in ("library", "spec_hash", "packages"))
+    assert set(env) <= set(found["cleared"])
+    assert "ONEDNN_DEFAULT_FPMATH_MODE" in done.stdout
+    assert "96x64x32" in (tmp_path / "run" / "matrix.md").read_text()
+    assert (tmp_path / "run" / "matrix.csv").read_text() == flopgrid(
+        "matrix", tmp_path / "run", "--format", "csv"
+    ).stdout
+
+
+def test_the_ladder_stops_where_the_budget_does_and_every_gap_has_a_reason(tmp_path):
+    _, cells = run(tmp_path, {}, precisions=["fp16", "bf16"], budget=2)
+    statuses = [cell["status"] for cell in cells if cell["case"]["precision"] == "fp16"]
+    measured = statuses.count("ok")
+    assert statuses == ["ok"] * measured + ["too_slow"] * (8 - measured)
+    assert 1 <= measured < 5
+    assert all(cell["reason"] for cell in cells if cell["status"] != "ok")
+    assert [cell["status"] for cell in cells if cell["case"]["precision"] == "bf16"] == ["unsupported"] * 8
+
+
+def test_a_named_size_is_measured_whatever_the_budget_unless_it_cannot_be(tmp_path):
+    _, cells = run(tmp_path, {}, precisions=["fp16"], sizes=[320, 8192, 500_000], budget=0.01, timeout=30, memory_gb=8)
+    assert [cell["status"] for cell in cells] == ["ok", "too_slow", "out_of_memory"]
+    assert "one call would take about" in cells[1]["reason"]
+
+
+def test_contenders_that_do_not_fit_together_run_one_after_another(tmp_path):
+    done, cells = run(tmp_path, *PAIR, sizes=[64, "3000x3000x8"], memory_gb=0.39)
+    assert [cell["schedule"] for cell in cells] == ["turns", "turns", "alone", "alone"]
+    assert cells[2]["race"] != cells[3]["race"]
+    assert rows("compare", tmp_path / "run")[1]["method"] == "no shared turns, drift allowed"
+    assert "one after another" in flopgrid("matrix", tmp_path / "run", "--sizes", "3000x3000x8").stdout
+
+
+def test_where_only_one_worker_can_live_they_alternate_whole_passes(tmp_path):
+    _, cells = run(tmp_path, *PAIR, sizes=[128], memory_gb=0.15)
+    assert [(cell["contender"], len(cell["rounds"])) for cell in cells] == [("a", 3), ("b", 3), ("b", 6), ("a", 6)]
+    assert [row["method"] for row in rows("compare", tmp_path / "run")] == ["alternate passes, drift allowed"]
+
+
+@pytest.mark.parametrize("device", ["gpu", "tpu", "rocm"])
+def test_a_missing_device_is_unavailable_and_never_a_cpu_number(tmp_path, device):
+    env = {"FLOPGRID_SYSROOT": str(sysroots.machine(tmp_path / "root")), "FLOPGRID_CACHE": str(tmp_path / "cache")}
+    done = flopgrid("run", "--framework", "jax", "--device", device, "--out", tmp_path / "run", env=env, code=1)
+    assert {(row["status"], row["gflops"]) for row in rows("cells", tmp_path / "run")} == {("unavailable", "")}
+    assert "HOSTS=ssh://" in done.stderr
+    assert not (tmp_path / "cache").exists()
+
+
+def test_a_missing_framework_fails_the_run_only_if_it_was_named(tmp_path):
+    unnamed = [word for word in SMALL if word not in ("--framework", "numpy")]
+    flopgrid("run", *unnamed, "--out", tmp_path / "a")
+    assert (
+        "jax is not installed"
+        in flopgrid("run", *unnamed, "--framework", "numpy,jax", "--out", tmp_path / "b", code=1).stderr
+    )
+
+
+def test_a_suite_is_totalled_per_step_and_token(tmp_path):
+    (tmp_path / "config.json").write_text('{"n_embd": 32, "n_layer": 2, "n_head": 2, "vocab_size": 100}')
+    done, cells = run(tmp_path, {}, model="config.json", sequence=16)
+    step = sum(cell["median_s"] * cell["case"]["count"] for cell in cells if cell["case"]["workload"] == "model-train")
+    whole = [row for row in rows("matrix", tmp_path / "run") if row["size"] == "whole step"]
+    assert [row["workload"] for row in whole] == ["model-train", "model-decode"]
+    assert float(whole[0]["median_s"]) == pytest.approx(step)
+    assert "Matmul time per token in fp32 (16 per step" in done.stdout
+
+
+def test_peak_reports_one_shape_measured_afresh(tmp_path):
+    flopgrid(
+        "peak",
+        "--runtime",
+        "current",
+        "--framework",
+        "numpy",
+        "--precision",
+        "fp32,bf16",
+        "--budget",
+        6,
+        "--out",
+        tmp_path,
+    )
+    found, lacking = records(tmp_path)
+    assert (found["status"], lacking["status"]) == ("ok", "unsupported")
+    assert found["details"]["shapes_tried"] > 1
+    assert found["rel_error"] > 0

@@ -1,0 +1,98 @@
+import json
+
+import pytest
+
+from flopgrid.errors import UsageError
+from flopgrid.spec import suites
+from flopgrid.spec.shapes_file import read_shapes
+from flopgrid.spec.transformer import read_config
+
+# The dimensions in Llama 3 8B's published config.json.
+LLAMA = {
+    "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32,
+    "num_key_value_heads": 8, "hidden_act": "silu", "vocab_size": 128256, "model_type": "llama",
+}  # fmt: skip
+
+
+def total(cases, workload):
+    return sum(case.flops * case.count for case in cases if case.workload == workload)
+
+
+def config(tmp_path, settings):
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps(settings))
+    return path
+
+
+def test_operations_of_a_published_config_with_grouped_queries_and_a_gated_mlp(tmp_path):
+    batch, sequence = 2, 1024
+    q_and_out, k_and_v, mlp = 2 * 4096 * 4096, 2 * 4096 * (8 * 128), 3 * 4096 * 14336
+    weights = 32 * (q_and_out + k_and_v + mlp) + 4096 * 128256
+    assert weights + 128256 * 4096 + 65 * 4096 == 8_030_261_248  # with embeddings and norms: its published size
+    attention = 32 * 2 * sequence * 4096  # scores and context, for one token
+    cases = read_config(config(tmp_path, LLAMA), batch, sequence)
+    assert total(cases, "model-train") == 3 * 2 * (weights + attention) * batch * sequence
+    assert total(cases, "model-decode") == 2 * (weights + attention) * batch
+    assert {case.tokens for case in cases} == {batch * sequence, batch}
+
+
+def test_gpt2s_own_key_names(tmp_path):
+    gpt2 = {
+        "n_embd": 768,
+        "n_layer": 12,
+        "n_head": 12,
+        "n_inner": None,
+        "vocab_size": 50257,
+        "activation_function": "gelu_new",
+    }
+    assert total(read_config(config(tmp_path, gpt2), 1, 512), "model-train") == total(
+        suites.products("transformer", 1, 512), "transformer"
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({**LLAMA, "num_local_experts": 8}, "mixture of experts"),
+        ({"vocab_size": 5}, "no hidden_size"),
+        ([1], "not a JSON object"),
+    ],
+)
+def test_a_config_that_would_be_counted_wrongly_is_refused(tmp_path, settings, said):
+    with pytest.raises(UsageError, match=said):
+        read_config(config(tmp_path, settings), None, None)
+
+
+def test_resnet50_has_its_53_convolutions_and_about_4_1_billion_multiplications():
+    cases = suites.products("resnet50-conv", 1, None)
+    assert sum(case.count for case in cases) == 53
+    assert total(cases, "resnet50-conv") / 2 == pytest.approx(4.09e9, rel=0.005)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "m,n,k,batch,trans_a,trans_b\n1024,64,32,2,false,true\n",
+        "\ufeffMy shapes\r\n\r\nM; N; K; Batch Size; TransA; TransB\r\n;;;;;\r\n1.024;64,0;32;2;N;T\r\n",
+        'k\tn\tm\tlayout\tbatch\tnotes\n32\t64\t"1,024"\tnt\t2\tx\n',
+    ],
+)
+def test_shapes_as_people_save_them(tmp_path, text):
+    (tmp_path / "s.csv").write_bytes(text.encode())
+    (case,) = read_shapes(tmp_path / "s.csv")
+    assert (case.m, case.n, case.k, case.batch, case.layout) == (1024, 64, 32, 2, "NT")
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("m,n\n1,2", "no header row with m, n, k"),
+        ("m,n,k\n1,2,x", "line 2: k is 'x'"),
+        ("m,n,k\n1,024,2,3", "more values"),
+        ("m,n,k", "no rows"),
+    ],
+)
+def test_bad_shapes_name_the_line(tmp_path, text, said):
+    (tmp_path / "s.csv").write_text(text)
+    with pytest.raises(UsageError, match=said):
+        read_shapes(tmp_path / "s.csv")

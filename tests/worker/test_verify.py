@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from flopgrid.worker import operands
+from flopgrid.worker.outcomes import WrongResultError
+from flopgrid.worker.precisions import NUMBERS, PRECISIONS
+from flopgrid.worker.verify import Reference
+
+SEEDED = settings(derandomize=True, max_examples=60, deadline=None)
+
+
+def product(name, m, n, k, seed=0):
+    """The operands' exact product, rounded to the output type as a sound kernel would."""
+    precision = PRECISIONS[name]
+    a, b = operands.generate((m, k), precision.input, seed, 0), operands.generate((k, n), precision.second, seed, 1)
+    exact = a.astype(np.float64) @ b.astype(np.float64)
+    if precision.output in ("bfloat16", "float16"):
+        exact = exact.astype(np.float32)
+        operands.round_to(exact, precision.output)
+    return Reference(a, b, seed), exact.astype(np.float32) if precision.output == "float32" else exact
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float8_e4m3fn", "int8", "int4"])
+def test_operands_are_dense_normal_and_exact_in_their_type(dtype):
+    values, number = operands.generate((300, 300), dtype, 0, 0), NUMBERS[dtype]
+    assert np.abs(values).min() >= number.smallest
+    assert abs(values.mean()) < 0.02 * operands.spread(dtype)
+    whole = values if number.largest else np.ldexp(np.frexp(values)[0], number.bits)
+    assert np.array_equal(whole, np.rint(whole))
+    assert np.abs(values).max() <= (number.largest or 8)
+
+
+def test_operands_do_not_depend_on_the_number_of_threads():
+    one, four = (operands.generate((1500, 1500), "float32", 7, 0, threads) for threads in (1, 4))
+    assert np.array_equal(one, four)
+
+
+@SEEDED
+@given(
+    st.sampled_from(list(PRECISIONS)), st.integers(1, 200), st.integers(1, 200), st.integers(1, 300), st.integers(0, 99)
+)
+def test_a_sound_product_passes_at_any_shape(name, m, n, k, seed):
+    reference, result = product(name, m, n, k, seed)
+    assert reference.check(result, PRECISIONS[name].tolerance(k)) <= PRECISIONS[name].tolerance(k)
+
+
+@SEEDED
+@given(st.sampled_from(list(PRECISIONS)), st.integers(0, 292), st.integers(0, 192))
+def test_a_small_wrong_block_is_found_anywhere(name, row, column):
+    reference, result = product(name, 300, 200, 64)
+    result[row : row + 8, column : column + 8] = 0
+    with pytest.raises(WrongResultError):
+        reference.check(result, PRECISIONS[name].tolerance(64))
+
+
+@SEEDED
+@given(st.integers(0, 299), st.integers(0, 199))
+def test_integers_must_be_exact_in_every_entry(row, column):
+    reference, result = product("int8", 300, 200, 64)
+    result[row, column] += 1
+    with pytest.raises(WrongResultError):
+        reference.check(result, PRECISIONS["int8"].tolerance(64))
+
+
+@pytest.mark.parametrize("k", [8, 1024, 100_000, 1 << 24])
+def test_no_label_admits_the_next_coarser_precisions_error(k):
+    assert PRECISIONS["fp64"].tolerance(k) < 1e-9
+    assert PRECISIONS["fp32"].tolerance(k) < 2e-4  # TF32 errs by 3e-4
+    assert max(PRECISIONS[name].tolerance(k) for name in ("tf32", "fp16")) < 1.6e-3  # and bf16 by 1.7e-3
