@@ -36,7 +36,8 @@ def cell(
         median, low, high = verdict.median_interval(times)
         fields = {
             "race": f"{device.hardware}{case}", "schedule": "turns", "rounds": pack_rounds([[t] for t in times]),
-            "median_s": median, "low_s": low, "high_s": high, "flops": case.flops, "rel_error": ERRORS.get(case.precision),
+            "median_s": median, "low_s": low, "high_s": high, "flops": case.flops,
+            "rel_error": ERRORS.get(case.precision),
             "arithmetic": peaks.arithmetic(device, case.precision), **fields,
         }  # fmt: skip
     for key, value in fields.items():

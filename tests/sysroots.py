@@ -6,8 +6,10 @@ from flopgrid.hardware.tpu import GENERATIONS
 def machine(root, files=None):
     """Four cores with two hyperthreads each, plus `files`."""
     common = {
-        "proc/cpuinfo": "vendor_id : GenuineIntel\ncpu family : 6\nmodel : 143\nmodel name : Intel(R) Xeon(R) CPU @ 2.70GHz\n"
-        "cpu MHz : 2700.0\nflags : avx2 fma avx512f amx_bf16 amx_int8 hypervisor\n",
+        "proc/cpuinfo": (
+            "vendor_id : GenuineIntel\ncpu family : 6\nmodel : 143\nmodel name : Intel(R) Xeon(R) CPU @ 2.70GHz\n"
+            "cpu MHz : 2700.0\nflags : avx2 fma avx512f amx_bf16 amx_int8 hypervisor\n"
+        ),
         "proc/meminfo": "MemAvailable: 64000000 kB\n",
         "proc/self/status": "Cpus_allowed_list: 0-7\n",
         **{

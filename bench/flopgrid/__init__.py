@@ -1,4 +1,7 @@
-"""flopgrid: a verified framework × device × precision matrix. `run`, `load`, `matrix` and `compare` are its interface."""
+"""flopgrid: a verified framework × device × precision matrix.
+
+`run`, `load`, `matrix` and `compare` are its interface.
+"""
 
 from typing import TYPE_CHECKING, Any
 

@@ -63,7 +63,10 @@ def run(
 
 
 def load(*sources: Source) -> pd.DataFrame:
-    """One row per cell, with the columns of `flopgrid cells`. A source is a run's folder, or any folder above several."""
+    """One row per cell, with the columns of `flopgrid cells`.
+
+    A source is a run's folder, or any folder above several.
+    """
     return _table(sources)[list(COLUMNS)]
 
 

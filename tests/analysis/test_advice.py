@@ -23,9 +23,9 @@ def test_findings_name_winners_ties_and_doubt(tmp_path):
         for i, name in enumerate(("torch", "jax"))
     ]
     findings, _ = said(tmp_path, cells)
-    assert (
-        findings
-        == "torch is fastest in fp32 (2.00× jax). jax and torch tie in fp64. No clear winner between jax and torch in fp16."
+    assert findings == (
+        "torch is fastest in fp32 (2.00× jax). jax and torch tie in fp64. No clear "
+        "winner between jax and torch in fp16."
     )
 
 

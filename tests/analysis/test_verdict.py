@@ -56,5 +56,6 @@ def test_a_tie_needs_the_whole_interval_inside_the_margin():
 
 
 def test_a_few_rounds_prove_only_a_large_difference():
+    assert verdict.paired([1.0], [3.0]).verdict(0.02) == "unclear"
     assert verdict.paired([1.0] * 3, [1.3] * 3).verdict(0.02) == "unclear"
     assert verdict.paired([1.0] * 3, [2.0] * 3).verdict(0.02) == "slower"

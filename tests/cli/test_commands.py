@@ -14,7 +14,10 @@ from flopgrid.cli.main import COMMANDS, parse
 from helpers import ROOT, SMALL, flopgrid, rows
 
 FIXED = {
-    "cells": "contender framework device hardware precision workload m n k status reason median_s gflops rel_error threads runtime",
+    "cells": (
+        "contender framework device hardware precision workload m n k status reason "
+        "median_s gflops rel_error threads runtime"
+    ),
     "compare": "a b precision m n k speedup low high verdict",
     "cost": "workload platform framework relative_time relative_cost",
 }

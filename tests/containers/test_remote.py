@@ -50,7 +50,8 @@ def ssh(client, missing, tmp_path_factory):
 @pytest.fixture
 def hosts(tmp_path):
     (tmp_path / "hosts.toml").write_text(
-        '[[host]]\nurl = "ssh://one"\nname = "first; box"\nprice = 1\n[[host]]\nurl = "ssh://two"\ndevices = "cpu"\nprice = 3'
+        '[[host]]\nurl = "ssh://one"\nname = "first; box"\nprice = 1\n'
+        '[[host]]\nurl = "ssh://two"\ndevices = "cpu"\nprice = 3'
     )
     return tmp_path / "hosts.toml"
 

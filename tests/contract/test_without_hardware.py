@@ -1,4 +1,7 @@
-"""The accelerator checks that a framework's CPU build can make. `make test-images` repeats them in the pinned stacks."""
+"""The accelerator checks that a framework's CPU build can make.
+
+`make test-images` repeats them in the pinned stacks.
+"""
 
 import os
 import subprocess

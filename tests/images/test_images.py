@@ -84,7 +84,8 @@ def test_image(name, tmp_path):
         tags.insert(0, builder.worker(name, tags[0]))
         size_gb = client.images.get(tags[0]).attrs["Size"] / 1e9
         print(
-            f"\n{name}: {size_gb:.1f} GB, {'reused' if tags[1] in before else f'built in {time.monotonic() - start:.0f} s'}"
+            f"\n{name}: {size_gb:.1f} GB, "
+            f"{'reused' if tags[1] in before else f'built in {time.monotonic() - start:.0f} s'}"
         )
 
         absent = ask_worker(client, tags[0], stack, Device(stack.device), tmp_path / "log")

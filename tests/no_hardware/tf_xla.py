@@ -1,4 +1,5 @@
-"""The function that TensorFlow would run on a TPU, run through XLA on the CPU: its HLO shows the precision asked for."""
+"""The function that TensorFlow would run on a TPU, run through XLA on the CPU: its HLO shows the precision
+asked for."""
 
 import tensorflow as tf
 from worker.backends.base import Config, Product

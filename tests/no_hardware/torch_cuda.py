@@ -63,5 +63,6 @@ for name, expected in (("tf32", "tf32"), ("fp32", "ieee"), ("default", "none")):
     assert torch.backends.cuda.matmul.fp32_precision == expected
 assert not torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction
 print(
-    f"torch {torch.__version__}: CUDA's rules accept {sorted(accepted)}; kernels for {torch._C._cuda_getArchFlags() if torch.version.cuda else 'no GPU'}"
+    f"torch {torch.__version__}: CUDA's rules accept {sorted(accepted)}; kernels for "
+    f"{torch._C._cuda_getArchFlags() if torch.version.cuda else 'no GPU'}"
 )

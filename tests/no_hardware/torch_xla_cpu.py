@@ -1,4 +1,5 @@
-"""The torch_xla backend for real, on its CPU device: lazy as on a TPU, so a dropped result would look impossibly fast."""
+"""The torch_xla backend for real, on its CPU device: lazy as on a TPU, so a dropped result would look
+impossibly fast."""
 
 import os
 

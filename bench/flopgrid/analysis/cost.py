@@ -14,6 +14,7 @@ import pandas as pd
 
 from flopgrid.analysis import steps
 from flopgrid.analysis.compare import speedup
+from flopgrid.analysis.table import rows_of
 from flopgrid.analysis.words import figure, listed
 from flopgrid.errors import UsageError
 from flopgrid.spec.model import PRODUCT_KINDS
@@ -44,10 +45,10 @@ def with_prices(best: pd.DataFrame, prices: Prices) -> pd.DataFrame:
     kinds = columns["device"].value_counts()
     shared = columns["platform"].value_counts()
     places, offers = {}, {}
-    for entry in columns.itertuples():
-        own = f"{entry.platform} {entry.device}" if entry.platform and shared[entry.platform] > 1 else entry.platform  # type: ignore[call-overload]
-        kind = [entry.device, *["gpu"] * (entry.device == "cuda")] if kinds[entry.device] == 1 else []  # type: ignore[call-overload]
-        names = [own, entry.platform, entry.column, entry.hardware, entry.env.device.name, *kind]  # type: ignore[union-attr]
+    for entry in rows_of(columns):
+        own = f"{entry.platform} {entry.device}" if entry.platform and shared[entry.platform] > 1 else entry.platform
+        kind = [entry.device, *["gpu"] * (entry.device == "cuda")] if kinds[entry.device] == 1 else []
+        names = [own, entry.platform, entry.column, entry.hardware, entry.env.device.name, *kind]
         offers[entry.column] = next((prices[n] for n in (str(name).casefold() for name in names) if n in prices), None)
         offer = offers[entry.column]
         places[entry.column] = own or (offer.platform if offer else entry.column)
@@ -91,11 +92,14 @@ def _choice(entry: Any) -> Choice:
 
 
 def _groups(best: pd.DataFrame) -> dict[tuple[str, str, str], list[Choice]]:
-    """The choices for each piece of work. Of a machine with several devices, the whole counts: that is what is rented."""
+    """The choices for each piece of work.
+
+    Of a machine with several devices, the whole counts: that is what is rented.
+    """
     usable = best[(best["status"] == "ok") & best["kind"].isin((*PRODUCT_KINDS, "train", "epoch"))]
     totalled = set(usable.loc[usable["item"] == steps.TOTAL, "workload"])
     groups: dict[tuple[str, str, str], dict[Any, Choice]] = defaultdict(dict)
-    for entry in usable.itertuples():
+    for entry in rows_of(usable):
         if entry.workload in totalled and entry.item != steps.TOTAL:
             continue
         case = str(entry.item) if entry.kind == "product" else ""
@@ -178,7 +182,9 @@ def _buying(offers: list[Price]) -> Iterator[str]:
         if math.isinf(hours):
             yield f"Buying {offer.platform} never beats renting it: its electricity alone costs as much."
         else:
-            yield f"Buying {offer.platform} beats renting it after {hours:,.0f} hours of use ({figure(hours / 24)} days)."
+            yield (
+                f"Buying {offer.platform} beats renting it after {hours:,.0f} hours of use ({figure(hours / 24)} days)."
+            )
 
 
 def costs(best: pd.DataFrame, prices: Prices, baseline: str | None = None) -> Costs:

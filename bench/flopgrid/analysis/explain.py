@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from flopgrid.analysis import steps
+from flopgrid.analysis.table import rows_of
 from flopgrid.analysis.words import figure, listed
 from flopgrid.store.records import Cell, Environment
 
@@ -58,7 +59,10 @@ def _far_slower(entries: Entries) -> Iterator[str]:
 def _emulated(entries: Entries) -> Iterator[str]:
     on_tpu = [e for e in entries if e.device == "tpu" and e.cell.computed]
     if on_tpu:
-        yield f"A TPU has no {listed(e.precision for e in on_tpu)} arithmetic: that is {on_tpu[0].cell.computed}. Use bf16 for speed."
+        yield (
+            f"A TPU has no {listed(e.precision for e in on_tpu)} arithmetic: that is "
+            f"{on_tpu[0].cell.computed}. Use bf16 for speed."
+        )
     by_precision: dict[str, set[str]] = {}
     for entry in entries:
         by_precision.setdefault(entry.precision, set()).add(entry.arithmetic)
@@ -78,7 +82,9 @@ def _default_accuracy(entries: Entries) -> Iterator[str]:
 
 def _overhead(entries: Entries) -> Iterator[str]:
     if found := [e for e in entries if e.bound == "overhead"]:
-        yield f"{_names(found)}: much of the time is the cost of a call, not arithmetic. Use larger or batched products."
+        yield (
+            f"{_names(found)}: much of the time is the cost of a call, not arithmetic. Use larger or batched products."
+        )
 
 
 def _cores(entries: Entries) -> Iterator[str]:
@@ -95,7 +101,8 @@ def _cores(entries: Entries) -> Iterator[str]:
     ]  # fmt: skip
     if idle:
         yield (
-            f"{_names(idle)} kept only {max(e.busy_cores for e in idle):.1f} of {idle[0].threads} cores busy: the kernel "
+            f"{_names(idle)} kept only {max(e.busy_cores for e in idle):.1f} of "
+            f"{idle[0].threads} cores busy: the kernel "
             "does not spread this work, or something else held the cores. More threads will not help."
         )
 
@@ -122,7 +129,10 @@ def _throttling(entries: Entries) -> Iterator[str]:
             if reasons == "power cap"
             else "Check its cooling and power supply"
         )
-        yield f"The card was throttled ({reasons}){f', down to {min(clocks):.0f} MHz,' if clocks else ''} during {_names(found)}. {fix}."
+        yield (
+            "The card was throttled "
+            f"({reasons}){f', down to {min(clocks):.0f} MHz,' if clocks else ''} during {_names(found)}. {fix}."
+        )
     for warning in dict.fromkeys(warning for e in entries for warning in e.env.device.warnings):
         yield f"When the run began, {warning}."
 
@@ -131,9 +141,15 @@ def _conditions(entries: Entries) -> Iterator[str]:
     cells: list[Cell] = [e.cell for e in entries]
     environments: list[Environment] = [e.env for e in entries]
     if alone := [e for e in entries if e.schedule == "alone"]:
-        yield f"{_names(alone)} did not fit in memory together and ran one after another, so only large differences count."
+        yield (
+            f"{_names(alone)} did not fit in memory together and ran one after another, "
+            "so only large differences count."
+        )
     if any(cell.schedule == "passes" for cell in cells):
-        yield "Only one worker could live at a time, so contenders alternated whole passes, and only large differences count."
+        yield (
+            "Only one worker could live at a time, so contenders alternated whole passes, "
+            "and only large differences count."
+        )
     if inherited := listed(name for found in environments for name in found.inherited):
         yield f"Inherited by the workers, and able to change speeds: {inherited}."
     if cleared := listed(name for found in environments for name in found.cleared):
@@ -153,7 +169,7 @@ def explain(best: pd.DataFrame) -> list[str]:
     columns = list(dict.fromkeys(measured["column"]))
     found = []
     for column in columns[:MOST_COLUMNS]:
-        entries = list(measured[measured["column"] == column].itertuples())
+        entries = rows_of(measured[measured["column"] == column])
         prefix = f"{column}: " if len(columns) > 1 else ""
         found += [prefix + text for rule in _RULES for text in list(rule(entries))[:MOST_PER_RULE]]
     return found

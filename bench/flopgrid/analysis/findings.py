@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from flopgrid.analysis import steps
+from flopgrid.analysis.table import rows_of
 from flopgrid.analysis.words import figure, listed, times
 
 MOST_COLUMNS = 6
@@ -23,11 +24,11 @@ def _where(entry: Any) -> str:
 def _sentences(leaders: pd.DataFrame) -> list[str]:
     found = []
     for name, wins in leaders[leaders["outcome"] == "faster"].groupby("row", sort=False):
-        leads = (f"{_where(win)} ({times(float(win.lead))} {win.rivals})" for win in wins.itertuples())  # type: ignore[arg-type]
+        leads = (f"{_where(win)} ({times(win.lead)} {win.rivals})" for win in rows_of(wins))
         found.append(f"{name} is fastest in {listed(leads)}.")
     for outcome, wording in (("tie", "{} tie in {}."), ("unclear", "No clear winner between {} in {}.")):
         level: dict[str, list[str]] = {}
-        for entry in leaders[leaders["outcome"] == outcome].itertuples():
+        for entry in rows_of(leaders[leaders["outcome"] == outcome]):
             level.setdefault(listed(sorted([str(entry.row), *str(entry.rivals).split(", ")])), []).append(_where(entry))
         found += [wording.format(names, listed(places)) for names, places in list(level.items())[:4]]
     return found
@@ -37,10 +38,8 @@ def _across_devices(best: pd.DataFrame) -> list[str]:
     plain = best[(best["workload"] == "matmul") & (best["status"] == "ok")]
     if plain["column"].nunique() < 2:
         return []
-    top = plain.loc[plain["speed"].idxmax()]
-    return [
-        f"The highest speed is {figure(float(top['speed']))} GFLOP/s, by {top['row']} in {top['precision']} on {top['column']}."
-    ]  # type: ignore[arg-type]
+    top = max(rows_of(plain), key=lambda entry: entry.speed)
+    return [f"The highest speed is {figure(top.speed)} GFLOP/s, by {top.row} in {top.precision} on {top.column}."]
 
 
 def findings(best: pd.DataFrame) -> list[str]:

@@ -17,7 +17,8 @@ from flopgrid.spec.model import Shape, shape_text
 from flopgrid.store.records import FAULTS, Cell
 
 COLUMNS = (
-    "contender", "framework", "device", "hardware", "platform", "precision", "workload", "m", "n", "k", "size", "status",
+    "contender", "framework", "device", "hardware", "platform", "precision",
+    "workload", "m", "n", "k", "size", "status",
     "reason", "gflops", "speed", "unit", "winner", "arithmetic", "computed", "bound", "rel_error", "share_of_peak",
     "peak_basis", "threads", "fault", "median_s", "scaling_efficiency",
 )  # fmt: skip
@@ -86,7 +87,10 @@ def _with_outcomes(best: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def matrix(table: pd.DataFrame, sizes: Sequence[Shape] = ()) -> pd.DataFrame:
-    """One row per entry. Plain matmul is shown at its best size, or at each of `sizes`; other workloads case by case."""
+    """One row per entry.
+
+    Plain matmul is shown at its best size, or at each of `sizes`; other workloads case by case.
+    """
     table = newest(table)
     if sizes:
         table = _only(table, sizes)

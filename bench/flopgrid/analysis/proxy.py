@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from flopgrid.analysis.table import rows_of
 from flopgrid.analysis.words import listed, times
 
 COLUMNS = ("model", "between", "a", "b", "predicted", "measured", "verdict", "a_share", "b_share", "held_fixed")
@@ -23,11 +24,14 @@ def _verdict(predicted: float, measured: float) -> str:
 
 
 def proxy_check(best: pd.DataFrame) -> pd.DataFrame:
-    """`predicted` and `measured` are b's speed over a's. A share is the model's FLOP/s over its contender's best matmul."""
+    """`predicted` and `measured` are b's speed over a's.
+
+    A share is the model's FLOP/s over its contender's best matmul.
+    """
     measured = best[best["status"] == "ok"].sort_values("speed", kind="stable")
-    matmul = {(e.row, e.precision, e.column): e.speed for e in measured[measured["workload"] == "matmul"].itertuples()}
+    matmul = {(e.row, e.precision, e.column): e.speed for e in rows_of(measured[measured["workload"] == "matmul"])}
     models: dict[str, dict[tuple[Any, ...], Any]] = defaultdict(dict)
-    for entry in measured[measured["kind"] == "train"].sort_index().itertuples():
+    for entry in rows_of(measured[measured["kind"] == "train"].sort_index()):
         if (key := (entry.row, entry.precision, entry.column)) in matmul:
             models[str(entry.workload)][key] = entry
     rows = []
@@ -40,7 +44,7 @@ def proxy_check(best: pd.DataFrame) -> pd.DataFrame:
                     (*fixed, second.batch * (between != "devices")), b
                 )  # each device has its own batch
                 if a != b:
-                    ratios = matmul[b] / matmul[a], second.speed / entries[a].speed  # type: ignore[operator]
+                    ratios = matmul[b] / matmul[a], second.speed / entries[a].speed
                     shares = entries[a].gflops / matmul[a], second.gflops / matmul[b]
                     shown = fixed if best["column"].nunique() > 1 or between == "devices" else fixed[:-1]
                     rows.append(
@@ -58,9 +62,10 @@ def proxy_findings(checked: pd.DataFrame) -> list[str]:
         text += f" (always for {listed(always)})" * bool(always)
         wrong = rows[rows["verdict"] == "misleads"]
         if len(wrong):
-            worst: Any = max(wrong.itertuples(), key=lambda row: max(gap := row.predicted / row.measured, 1 / gap))  # type: ignore[operator, call-overload]
+            worst: Any = max(rows_of(wrong), key=lambda row: max(gap := row.predicted / row.measured, 1 / gap))
             text += (
-                f", and misleads in {len(wrong)} ({listed(wrong['model'], 8)}). The worst is {worst.model} ({worst.held_fixed}): "
+                f", and misleads in {len(wrong)} ({listed(wrong['model'], 8)}). The worst is "
+                f"{worst.model} ({worst.held_fixed}): "
                 f"matmul puts {worst.b} at {times(worst.predicted)} {worst.a}, and training at {times(worst.measured)}"
             )
         found.append(text + ".")

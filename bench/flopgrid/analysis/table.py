@@ -44,7 +44,8 @@ COLUMNS = (
     "contender", "framework", "device", "hardware", "precision", "workload", "m", "n", "k", "status", "reason",
     "median_s", "gflops", "rel_error", "threads", "runtime", "gflops_low", "gflops_high", "gbps", "samples_per_s",
     "batch", "layout", "depth", "devices", "label", "count", "size", "share_of_peak", "peak_gflops", "peak_basis",
-    "scaling_efficiency", "intensity", "bound", "arithmetic", "computed", "types", "accuracy", "variant", "first_call_s", "compile_s",
+    "scaling_efficiency", "intensity", "bound", "arithmetic", "computed", "types",
+    "accuracy", "variant", "first_call_s", "compile_s",
     "empty_call_s", "drift", "busy_cores", "other_cores", "watts", "price", "schedule", "clock", "platform", "host",
     "node", "version", "library", "image_id", "spec_hash", "run", "time",
 )  # fmt: skip
@@ -60,6 +61,11 @@ def _frame(records: list[Any], names: tuple[str, ...], dtype: Any = None) -> pd.
 
 def objects(values: Iterable[Any], count: int) -> Any:
     return np.fromiter(values, dtype=object, count=count)
+
+
+def rows_of(table: pd.DataFrame) -> list[Any]:
+    """The rows as named tuples, which are far quicker to loop over than the table."""
+    return list(table.itertuples())
 
 
 def _suffix(run: Run, environment: Environment) -> str:

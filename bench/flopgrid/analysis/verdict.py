@@ -37,7 +37,8 @@ def _outliers(n: int) -> int:
     """How many of n values may lie beyond each end of the median's interval.
 
     If s of n values lie below the true median, 2ⁿ / ((n+1)·C(n,s)) is the wealth of a fair bet on their signs. By
-    Ville's inequality it ever reaches 1/α with probability at most α, so looking after every round costs nothing.
+    Ville's inequality it ever reaches 1/ALPHA with probability at most ALPHA,
+    so looking after every round costs nothing.
     """
     wealth_needed, outliers = round(1 / ALPHA) * (n + 1), 0
     while outliers + 1 < n / 2 and 2**n >= wealth_needed * math.comb(n, outliers + 1):
@@ -65,7 +66,8 @@ def paired(a: Sequence[float], b: Sequence[float], drift: float = DRIFT_CPU) -> 
     """From the times of rounds that both took part in."""
     ratios = [x / y for x, y in zip(a, b, strict=False)]
     if len(ratios) < MIN_PAIRS:
-        return unpaired(median_interval(a), median_interval(b), drift)
+        # One or two rounds show nothing of the noise: a single burst could be all that there is.
+        return unpaired(median_interval(a), median_interval(b), drift if len(ratios) > 2 else (1 + drift) ** 4 - 1)
     return Speedup(*median_interval(ratios), rounds=len(ratios))
 
 

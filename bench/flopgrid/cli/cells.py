@@ -32,7 +32,7 @@ def _sheets(table: pd.DataFrame) -> list[Sheet]:
         formats = {"contender": str, "precision": str, "size": str, "status": str, str(unit): figure, "time": duration}
         sheets.append(
             plain_sheet(f"{workload} on {column}, run {run}", shown, {**formats, "error": "{:.1e}".format}, 3)
-        )  # type: ignore[dict-item]
+        )
         sheets[-1].notes = [f"{number} {reason}" for reason, number in reasons.items()]
     return sheets
 

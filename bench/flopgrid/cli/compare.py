@@ -1,4 +1,7 @@
-"""Verdicts: b's speed over a's, with its 95% interval. One run: its contenders. Two runs: the second against the first."""
+"""Verdicts: b's speed over a's, with its 95% interval.
+
+One run: its contenders. Two runs: the second against the first.
+"""
 
 from __future__ import annotations
 
@@ -57,7 +60,8 @@ def report(given: list[Path], args: argparse.Namespace, baseline: str | None = N
         output.tell(f"Regression: {line}.")
     if not regressions and (unclear := int((found["verdict"] == "unclear").sum())):
         output.tell(
-            f"No proven regression, but {unclear} of {len(found)} verdicts are unclear. Race both in one run, or raise --budget."
+            f"No proven regression, but {unclear} of {len(found)} verdicts are unclear. Race "
+            "both in one run, or raise --budget."
         )
     return int(bool(regressions))
 

@@ -1,4 +1,7 @@
-"""What this machine can run, and how to get the rest. With --verify, a short real run that ends in a report to paste."""
+"""What this machine can run, and how to get the rest.
+
+With --verify, a short real run that ends in a report to paste.
+"""
 
 from __future__ import annotations
 

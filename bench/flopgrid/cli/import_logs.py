@@ -35,7 +35,8 @@ def execute(args: argparse.Namespace) -> int:
         counts = sorted({cell.details["epochs"] for cell in cells if cell.case.workload == workload})
         if len(counts) > 1:
             output.warn(
-                f"{workload} has logs of {counts[0]} to {counts[-1]} epochs: cost compares the first {counts[0]} of each"
+                f"{workload} has logs of {counts[0]} to {counts[-1]} epochs: cost "
+                f"compares the first {counts[0]} of each"
             )
     output.tell(f"Imported {len(cells)} log{'s' * (len(cells) > 1)}, unverified.")
     print(writer.folder)

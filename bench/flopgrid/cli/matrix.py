@@ -1,4 +1,7 @@
-"""The framework × device × precision matrix of any number of runs. Where a cell was measured twice, the newest counts."""
+"""The framework × device × precision matrix of any number of runs.
+
+Where a cell was measured twice, the newest counts.
+"""
 
 from __future__ import annotations
 

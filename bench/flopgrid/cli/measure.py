@@ -44,7 +44,8 @@ def _plan_lines(host: HostRun, column: Column) -> list[str]:
     lines = [
         f"{host.host.label + ': ' if host.host.label else ''}{device.id}: {device.hardware}",
         *([f"  unavailable here: {device.problem}"] if device.problem else []),
-        f"  {column.size} cells: {listed(case.workload for case in cases)} in {listed((c.precision for c in cases), 9)}",
+        f"  {column.size} cells: {listed(case.workload for case in cases)} in "
+        f"{listed((c.precision for c in cases), 9)}",
         f"  sizes: {listed((case.size for case in cases), 10)}"
         + f", as far as {host.manifest.spec.budget:g} s allow" * climbs,
     ]

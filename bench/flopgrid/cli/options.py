@@ -98,7 +98,9 @@ def add_runtime(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--runtime",
         type=reader("--runtime", RUNTIME),
-        help="auto, docker, venv, current or apptainer (default: auto, which is docker if an engine answers, else venv)",
+        help=(
+            "auto, docker, venv, current or apptainer (default: auto, which is docker if an engine answers, else venv)"
+        ),
     )
     parser.add_argument(
         "--base-image",

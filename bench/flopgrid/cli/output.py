@@ -1,4 +1,7 @@
-"""Reading runs for a command, and printing its table in the format asked for. Data goes to stdout, the rest to stderr."""
+"""Reading runs for a command, and printing its table in the format asked for.
+
+Data goes to stdout, the rest to stderr.
+"""
 
 from __future__ import annotations
 

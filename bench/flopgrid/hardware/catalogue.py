@@ -63,7 +63,8 @@ def _read(path: Path) -> Catalogue:
                 figures[PRECISION(name)] = figures.pop(name)
     except (msgspec.ValidationError, UsageError) as error:
         raise UsageError(
-            f"{path}: {error}. A [[device]] has names, tflops and source, and may have memory_gb, bandwidth_gbs and watts"
+            f"{path}: {error}. A [[device]] has names, tflops and source, and may have "
+            "memory_gb, bandwidth_gbs and watts"
         ) from None
     return found
 

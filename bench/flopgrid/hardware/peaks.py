@@ -27,7 +27,10 @@ class Peak:
 
 
 def arithmetic(device: Device, precision: str) -> str:
-    """`emulated` where the hardware has no such instructions. Else `native`, or `unknown` where a library may not use them."""
+    """`emulated` where the hardware has no such instructions.
+
+    Else `native`, or `unknown` where a library may not use them.
+    """
     if precision == "int4":
         return "emulated"  # the weights are widened before they are multiplied
     if device.kind == "tpu":
@@ -53,7 +56,10 @@ def _per_cycle(cpu: Cpu, precision: str) -> float | None:
 
 
 def peak(device: Device, precision: str, threads: int = 0, clock_ghz: float | None = None) -> Peak | None:
-    """The dense peak of the unit that does the work: for an emulated precision, that of the wider one. Never a guess."""
+    """The dense peak of the unit that does the work: for an emulated precision, that of the wider one.
+
+    Never a guess.
+    """
     if precision == "int4":
         precision = "bf16"
     emulated = arithmetic(device, precision) == "emulated"

@@ -180,7 +180,8 @@ def roofline(cells: pd.DataFrame, column: str) -> Iterator[Chart]:
             _log("intensity", "operations per byte", ends, alt.X),
             _log("gflops", "GFLOP/s", [*points["gflops"], *line["gflops"], 1.5 * peak]),
         )
-        basis = f"{figure(peak)} GFLOP/s ({points['peak_basis'].iloc[0]}), {figure(roof)} GB/s ({'measured' if points['roof_measured'].any() else 'published'})"
+        source = "measured" if points["roof_measured"].any() else "published"
+        basis = f"{figure(peak)} GFLOP/s ({points['peak_basis'].iloc[0]}), {figure(roof)} GB/s ({source})"
         label = _plot(line.iloc[[2]].assign(text=basis), "intensity", "gflops", "text").mark_text(
             align="right", dy=-9, fontSize=10
         )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import platform
-import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from flopgrid.analysis.words import figure
 from flopgrid.errors import UnavailableError
 from flopgrid.hardware.model import Device
 from flopgrid.hardware.system import System
+from flopgrid.report.terminal import wrap
 from flopgrid.runtimes import engine, environment
 from flopgrid.runtimes.base import Runtime
 from flopgrid.runtimes.current import CurrentRuntime
@@ -26,14 +26,7 @@ _LOG_LINES = 12
 
 
 def _wrapped(text: str, indent: int) -> list[str]:
-    return textwrap.wrap(
-        text,
-        80,
-        initial_indent=" " * indent,
-        subsequent_indent=" " * (indent + 2),
-        break_on_hyphens=False,
-        break_long_words=False,
-    )
+    return wrap(text, indent=" " * indent, hang="  ")
 
 
 def _facts(device: Device) -> str:
@@ -63,7 +56,10 @@ def _device(spec: Spec, device: Device, runtime: Runtime) -> Iterator[str]:
 
 
 def machine(spec: Spec, devices: list[Device], runtime_name: str, base: str | None) -> Iterator[str]:
-    yield f"flopgrid {__version__}, Python {platform.python_version()}, {platform.system()} {platform.release()} {platform.machine()}"
+    yield (
+        f"flopgrid {__version__}, Python {platform.python_version()}, {platform.system()} "
+        f"{platform.release()} {platform.machine()}"
+    )
     runtime: Runtime = CurrentRuntime(print) if runtime_name == "current" else VenvRuntime(print)
     try:
         client = engine.connect()

@@ -37,7 +37,7 @@ def proxy_sheets(checked: pd.DataFrame) -> list[Sheet]:
     sheets = []
     for between, rows in checked.groupby("between", sort=False):
         shares = [f"{a:.0%}, {b:.0%}" for a, b in np.asarray(rows[["a_share", "b_share"]])]
-        shown = rows.assign(**{"in": rows["held_fixed"], "share_of_matmul": shares})
+        shown = rows.rename(columns={"held_fixed": "in"}).assign(share_of_matmul=shares)
         formats = {"model": str, "in": str, "a": str, "b": str, "predicted": times, "measured": times, "verdict": str}
         title = f"Matmul as a proxy between {between}: b's speed over a's"
         sheets.append(plain_sheet(title, shown, {**formats, "share_of_matmul": "{}".format}, 4))

@@ -10,6 +10,7 @@ import pandas as pd
 
 from flopgrid.analysis import steps
 from flopgrid.analysis.metrics import METRICS
+from flopgrid.analysis.table import rows_of
 from flopgrid.analysis.words import duration, figure
 from flopgrid.report.sheet import Box, Sheet
 from flopgrid.spec.names import BANDWIDTH, FRAMEWORK, MODELS, PRECISION, SCALING
@@ -148,13 +149,16 @@ def _per_token(entries: list[Any]) -> Iterator[str]:
         own = [e for e in whole if (e.precision, e.column) == (precision, column)]
         each = ", ".join(f"{e.row} {duration(e.median_s / e.case.tokens)}" for e in own)
         where = f" on {column}" if len({e.column for e in whole}) > 1 else ""
-        yield f"Matmul time per token in {precision}{where} ({own[0].case.tokens:,} per step, {figure(own[0].flops / 1e9)} GFLOP): {each}"
+        yield (
+            f"Matmul time per token in {precision}{where} ({own[0].case.tokens:,} per step, "
+            f"{figure(own[0].flops / 1e9)} GFLOP): {each}"
+        )
 
 
 def matrix_sheets(best: pd.DataFrame) -> list[Sheet]:
     """`best` is a matrix with a metric."""
     families: dict[tuple[str, str], list[Any]] = {}
-    for entry in best.itertuples():
+    for entry in rows_of(best):
         workload = str(entry.workload)
         family = "epochs" if entry.kind == "epoch" else _FAMILIES.get(workload, workload)
         families.setdefault((family, str(entry.unit)), []).append(entry)

@@ -153,18 +153,41 @@ class Report:
         environments = _environment_sheet(keyed)
         sections = [
             Section("Findings", sentences=findings[:14]),
-            Section("The matrix", "Darker is higher. Every figure that flopgrid measured passed its checks; every gap has its reason.",
-                    sheets=[*main[:1], *shares, *main[1:]], folded=[sheet for sheet in sheets if sheet not in main]),
-            Section("Speed against size", "Bands are 95% intervals of the median.", charts=_per_device(cells, charts.speed_by_size), sheets=_ratio_sheets(cells)),
-            Section("Speed against accuracy", "The error is the product's own, against float64 on the same rounded operands.", charts=_per_device(best, charts.speed_by_accuracy)),
-            Section("The roofline", "Left of the corner, memory bounds a product; right of it, arithmetic.", charts=_per_device(cells, charts.roofline)),
+            Section(
+                "The matrix",
+                "Stronger colour is higher. Every figure that flopgrid measured passed its "
+                "checks; every gap has its reason.",
+                sheets=[*main[:1], *shares, *main[1:]],
+                folded=[sheet for sheet in sheets if sheet not in main],
+            ),
+            Section(
+                "Speed against size",
+                "Bands are 95% intervals of the median.",
+                charts=_per_device(cells, charts.speed_by_size),
+                sheets=_ratio_sheets(cells),
+            ),
+            Section(
+                "Speed against accuracy",
+                "The error is the product's own, against float64 on the same rounded operands.",
+                charts=_per_device(best, charts.speed_by_accuracy),
+            ),
+            Section(
+                "The roofline",
+                "Left of the corner, memory bounds a product; right of it, arithmetic.",
+                charts=_per_device(cells, charts.roofline),
+            ),
             Section("Scaling", charts=_per_device(cells, charts.scaling)),
             _cost_section(priced),
-            Section("Does matmul predict training?", "A prediction holds if it is within 25%, and misleads if it points the wrong way or is off twofold. The share is a model's FLOP/s over its matmul figure.",
-                    proxy_findings(proxy), sheets=proxy_sheets(proxy)),
+            Section(
+                "Does matmul predict training?",
+                "A prediction holds if it is within 25%, and misleads if it points the wrong way or "
+                "is off twofold. The share is a model's FLOP/s over its matmul figure.",
+                proxy_findings(proxy),
+                sheets=proxy_sheets(proxy),
+            ),
             Section("Warnings", sentences=[*(f"{text}." for text in skipped[:MOST_RUNS]), *advice]),
             Section("Environments", sheets=[environments] * bool(environments.rows)),
-        ]  # fmt: skip
+        ]
         return cls(list(filter(None, sections)), runs, list(dict.fromkeys(table["column"])))
 
     @property

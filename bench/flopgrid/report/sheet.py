@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,8 +28,8 @@ class Sheet:
     left: frozenset[int] = frozenset()  # further columns that hold words, not figures
 
 
-def plain_sheet(title: str, frame: pd.DataFrame, formats: Mapping[str, Callable[[Any], str]], keys: int) -> Sheet:
-    """The columns that `formats` names, without those that are empty throughout."""
+def plain_sheet(title: str, frame: pd.DataFrame, formats: Mapping[str, Any], keys: int) -> Sheet:
+    """The columns that `formats` names, each shown by its function, without those that are empty throughout."""
     texts = {
         name: ["" if value is None or value != value else show(value) for value in frame[name].tolist()]
         for name, show in formats.items()

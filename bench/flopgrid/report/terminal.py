@@ -18,6 +18,18 @@ _GAP = "  "
 _HEADER_WIDTH = 18
 
 
+def wrap(text: str, width: int = 80, indent: str = "", hang: str = "") -> list[str]:
+    """Paths and flags stay whole."""
+    return textwrap.wrap(
+        text,
+        width,
+        initial_indent=indent,
+        subsequent_indent=indent + hang,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+
+
 class Terminal:
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
@@ -31,10 +43,7 @@ class Terminal:
     def paragraphs(self, texts: Iterable[str], bullet: str = "", tone: str = "") -> None:
         for text in texts:
             hang = " " * (len(bullet) or (text.index("]") + 2 if text.startswith("[") and "]" in text[:5] else 0))
-            options = {"break_on_hyphens": False, "break_long_words": False}  # paths and flags must stay whole
-            for line in textwrap.wrap(
-                bullet + escape.terminal(text), min(self.width, 100), subsequent_indent=hang, **options
-            ):  # type: ignore[arg-type]
+            for line in wrap(bullet + escape.terminal(text), min(self.width, 100), hang=hang):
                 print(self._styled(line, tone), file=self.stream)
 
     def blank(self) -> None:

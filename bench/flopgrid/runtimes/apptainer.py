@@ -47,7 +47,8 @@ class ApptainerRuntime(Runtime):
             docker = DockerRuntime(self.say, engine.connect(), self.base, System())
         except UnavailableError:
             raise UnavailableError(
-                f"there is no {archive.with_suffix('.sif')}, and no Docker engine to build it. On a machine with one, run "
+                f"there is no {archive.with_suffix('.sif')}, and no Docker engine to build "
+                "it. On a machine with one, run "
                 "`flopgrid images --runtime apptainer` with the same frameworks and device, and copy its files to "
                 f"{archive.parent}; or use --runtime venv"
             ) from None

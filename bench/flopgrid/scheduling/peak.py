@@ -78,7 +78,10 @@ class Search:
         return m, n, k
 
     def narrow(self) -> Shape:
-        """Successive halving. Finalists take turns, and are scored within each round, which cancels the machine's drift."""
+        """Successive halving.
+
+        Finalists take turns, and are scored within each round, which cancels the machine's drift.
+        """
         field = self.leaders(FINALISTS)
         scores: dict[Shape, list[float]] = {shape: [] for shape in field}
         stages = max(1, math.ceil(math.log2(len(field))) - 1)

@@ -58,7 +58,8 @@ class Session:
 
     @classmethod
     def reproducing(cls, folder: Path, command: str, progress: Progress) -> Session:
-        """Always on this machine: a run's folder may come from anyone, and does not get to choose whom to connect to."""
+        """Always on this machine: a run's folder may come from anyone, and does not get to choose whom to
+        connect to."""
         old = read_manifest(folder)
         if old.kind == "import":
             raise UsageError(f"{folder} holds imported logs, which flopgrid did not measure and cannot repeat")

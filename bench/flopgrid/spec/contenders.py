@@ -83,9 +83,9 @@ def from_table(table: object) -> Contender:
 
 
 def _named(c: Contender) -> Contender:
-    parts = [f"{c.framework}=={c.version}" if c.version else c.framework, c.image, c.mode != "auto" and c.mode]
-    parts += [c.threads and f"{c.threads}t", *c.env]
-    return replace(c, name=" ".join(part for part in parts if isinstance(part, str)))
+    parts = [f"{c.framework}=={c.version}" if c.version else c.framework, c.image, c.mode.replace("auto", "")]
+    parts += [f"{c.threads}t" if c.threads else "", *(f"{name}={value}" for name, value in c.env.items())]
+    return replace(c, name=" ".join(filter(None, parts)))
 
 
 def select(from_spec: tuple[Contender, ...], asked: tuple[Contender, ...]) -> tuple[Contender, ...]:

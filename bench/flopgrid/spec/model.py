@@ -1,4 +1,7 @@
-"""The spec and its parts. They are stored with every run, so a field may be added, with a default, but never renamed."""
+"""The spec and its parts.
+
+They are stored with every run, so a field may be added, with a default, but never renamed.
+"""
 
 from __future__ import annotations
 

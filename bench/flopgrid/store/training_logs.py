@@ -20,7 +20,8 @@ _FIELD = Vocabulary("placeholder", ("platform", "workload", "framework"))
 
 
 def _matcher(pattern: str) -> re.Pattern[str]:
-    """The earlier placeholder takes all it can: in mnist_mlp_tensorflow, {workload}_{framework} splits at the last _."""
+    """The earlier placeholder takes all it can: in mnist_mlp_tensorflow, {workload}_{framework} splits at the
+    last _."""
     expression, seen = "", set()
     for index, part in enumerate(re.split(r"\{([^{}]*)\}", pattern.replace("\\", "/").removeprefix("./"))):
         if index % 2:
@@ -54,7 +55,8 @@ def read_epochs(path: Path, column: str, cumulative: bool | None) -> list[float]
         and epochs[-1] > 0.4 * len(epochs) * steps[1] > 0.2 * epochs[0]
     ):
         raise UsageError(
-            f"{path}: {column} rises with every epoch, like a running total. Say which it is with --cumulative or --per-epoch"
+            f"{path}: {column} rises with every epoch, like a running total. Say which it "
+            "is with --cumulative or --per-epoch"
         )
     for row, seconds in zip(rows, steps if cumulative else epochs, strict=True):
         if seconds <= 0:

@@ -18,9 +18,10 @@ _TYPES = ("float64", "float32", "float16", "int8")
 def _aligned(shape: tuple[int, ...], dtype: Any) -> Array:
     """An empty array that starts on a cache line, as the other frameworks' tensors do."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
+    raw: Array = np.empty(size + 64, np.uint8)
     start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
+    aligned: Array = raw[start : start + size].view(dtype)
+    return aligned.reshape(shape)
 
 
 class NumpyBackend(Backend):

@@ -42,7 +42,8 @@ def _refuse_if_hopeless(backend: Backend, order: Order, flops: float) -> None:
     step_s = flops * min(loop.time(1) for _ in range(3)) / (2 * side**3)
     if backend.config.device == "cpu" and FEWEST_STEPS * step_s > order.timeout_s:
         raise TooSlowError(
-            f"a step would take about {step_s:.0f} s, too long to show learning within the timeout of {order.timeout_s:g} s"
+            f"a step would take about {step_s:.0f} s, too long to show learning within the "
+            f"timeout of {order.timeout_s:g} s"
         )
 
 

@@ -1,4 +1,7 @@
-"""The models, each defined once for all frameworks. They have no dropout, so that the same weights give the same loss."""
+"""The models, each defined once for all frameworks.
+
+They have no dropout, so that the same weights give the same loss.
+"""
 
 from __future__ import annotations
 

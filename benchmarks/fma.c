@@ -1,0 +1,41 @@
+/* The CPU's limit: independent fused multiply-adds on every core, with no memory traffic.
+   Answers each input line with the seconds that 2·1024³ fp32 operations take at that rate. */
+#include <omp.h>
+#include <stdio.h>
+
+#ifdef __AVX512F__
+#define LANES 16
+#elif defined __AVX__
+#define LANES 8
+#else
+#define LANES 4
+#endif
+#define CHAINS 12 /* enough to hide the instruction's latency, few enough to stay in registers */
+
+typedef float vector __attribute__((vector_size(4 * LANES)));
+volatile float one = 1.0f, sink;
+
+static double seconds(void) {
+    const long passes = (1L << 30) / (LANES * CHAINS) / omp_get_max_threads();
+    double start = omp_get_wtime();
+#pragma omp parallel
+    {
+        vector a = (vector){0} + 0.5f * one, b = (vector){0} + one, x[CHAINS];
+        for (int j = 0; j < CHAINS; j++) x[j] = b * (float)j;
+        for (long i = 0; i < passes; i++)
+#pragma GCC unroll 12
+            for (int j = 0; j < CHAINS; j++) x[j] = x[j] * a + b;
+        for (int j = 0; j < CHAINS; j++) sink = x[j][0];
+    }
+    return omp_get_wtime() - start;
+}
+
+int main(void) {
+    for (int c; (c = getchar()) != EOF;)
+        if (c == '\n') {
+            seconds(); /* as a worker's turn: one to wake up, then the median of three */
+            double a = seconds(), b = seconds(), c = seconds();
+            printf("%g\n", (a < b) == (b < c) ? b : (b < a) == (a < c) ? a : c);
+            fflush(stdout);
+        }
+}

@@ -1,0 +1,34 @@
+"""The same fp32 1024³ product against itself, through the usual tools with their defaults."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import tempfile
+import time
+
+import pyperf
+
+_SETUP = "import numpy as np; a, b = np.random.default_rng(0).standard_normal((2, 1024, 1024), np.float32)"
+_TORCH = """import torch, torch.utils.benchmark as t
+a, b = torch.randn(2, 1024, 1024)
+print(t.Timer("a @ b", globals={"a": a, "b": b}, num_threads=torch.get_num_threads()).blocked_autorange().median)"""
+
+
+def pyperf_pair() -> tuple[float, bool, float]:
+    """The ratio, whether pyperf named a winner, and the seconds that the pair took."""
+    start, command = time.monotonic(), [sys.executable, "-m", "pyperf"]
+    with tempfile.TemporaryDirectory() as folder:
+        files = [f"{folder}/a.json", f"{folder}/b.json"]
+        for file in files:
+            subprocess.run(
+                [*command, "timeit", "-q", "-s", _SETUP, "a @ b", "-o", file], check=True, capture_output=True
+            )
+        said = subprocess.check_output([*command, "compare_to", *files], text=True)
+        a, b = (pyperf.Benchmark.load(file).mean() for file in files)
+    return a / b, "not significant" not in said.lower(), time.monotonic() - start
+
+
+def torch_pair(python: str) -> float:
+    a, b = (float(subprocess.check_output([python, "-c", _TORCH], text=True)) for _ in range(2))
+    return a / b

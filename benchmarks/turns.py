@@ -1,0 +1,80 @@
+"""Lets things that are not one run's contenders take turns: other runtimes, other shapes, other programs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import random
+import signal
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from flopgrid.hardware.detect import detect
+from flopgrid.runtimes.choose import choose_runtime
+from flopgrid.scheduling.entrant import Entrant
+from flopgrid.scheduling.plan import plan_column
+from flopgrid.scheduling.race import Lane
+from flopgrid.spec.load import load_spec
+from flopgrid.spec.model import Case
+from flopgrid.store.write import RunWriter, new_manifest
+
+Turn = Callable[[], float]  # seconds for one call
+
+
+@contextlib.contextmanager
+def entrant(framework: str, runtime: str = "venv") -> Iterator[Entrant]:
+    """A worker that is starting."""
+    spec = load_spec(framework=framework)
+    (seat,) = plan_column(spec, detect(["cpu"])[0], runtime).seats
+    with tempfile.TemporaryDirectory() as folder:
+        writer = RunWriter.create(Path(folder), new_manifest("benchmark"))
+        made = Entrant(seat, choose_runtime(runtime, os.environ.get("FLOPGRID_BASE_IMAGE"), print), spec, writer, bool)
+        made.install()
+        made.launch()
+        try:
+            yield made
+        finally:
+            made.close()
+
+
+def worker_turn(worker: Entrant, case: Case) -> Turn:
+    lane = Lane(worker, facts=worker.prepare(case, allowance_s=1.0))
+
+    def turn() -> float:
+        lane.take_turn()
+        if lane.problem:
+            raise lane.problem
+        return lane.times[-1]
+
+    return turn
+
+
+@contextlib.contextmanager
+def program(*command: str | Path) -> Iterator[Callable[[str], float]]:
+    """A program that answers each line with a number. Like a worker, it is frozen between its turns."""
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True, bufsize=1) as process:
+
+        def ask(line: str) -> float:
+            assert process.stdin
+            assert process.stdout
+            process.send_signal(signal.SIGCONT)
+            process.stdin.write(line + "\n")
+            answer = float(process.stdout.readline())
+            process.send_signal(signal.SIGSTOP)
+            return answer
+
+        try:
+            yield ask
+        finally:
+            process.kill()
+
+
+def take_turns(turns: list[Turn], rounds: int) -> list[list[float]]:
+    times: list[list[float]] = [[] for _ in turns]
+    for _ in range(rounds):
+        for index in random.sample(range(len(turns)), len(turns)):
+            times[index].append(turns[index]())
+    return times
