@@ -16,6 +16,7 @@ from flopgrid.textfile import read_text
 
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "-", "–", "#n/a")
 _GROUPED = r"[1-9][0-9]{{0,2}}(?:{0}[0-9]{{3}})+"
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]?$|#+$|\d)")  # but not a spreadsheet's #DIV/0! or ####
 _SUMMARIES = ("total", "totals", "grandtotal", "sum", "average", "mean")
 
 
@@ -102,7 +103,7 @@ def _records(text: str, delimiter: str) -> Iterable[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     for record in reader:
         cells = [cell.replace("\xa0", " ").strip(" \t\u200b\ufeff") for cell in record]
-        if any(cells) and not cells[0].startswith("#"):
+        if any(cells):
             yield reader.line_num, cells
 
 
@@ -130,12 +131,14 @@ def _fill(table: Table, header: list[str | None], titles: list[str], records: It
     for name in filter(None, header):
         if header.count(name) > 1:
             raise UsageError(f"{table.path} has two columns for {name}. Keep one")
-    for line, cells in records:
+    body = [(line, cells) for line, cells in records if cells != titles and not _COMMENT.match(cells[0])]
+    while body and fold(next(filter(None, body[-1][1]))) in _SUMMARIES:
+        body.pop()
+    for line, cells in body:
         row = Row(table, line, {name: cell for name, cell in zip(header, cells, strict=False) if name})
         if any(cells[len(header) :]):
             raise row.error("it has more values than the header has names. Is a decimal comma outside quotes?")
-        if cells != titles and fold(next(filter(None, cells))) not in _SUMMARIES:
-            table.rows.append(row)
+        table.rows.append(row)
     if not table.rows:
         raise UsageError(f"{table.path} has a header but no rows")
     return table

@@ -3,7 +3,7 @@ asked for."""
 
 import tensorflow as tf
 from worker.backends.base import Config, Product
-from worker.backends.tf_backend import TfBackend, program
+from worker.backends.tf_backend import TfBackend, load_cuda_libraries, program
 from worker.precisions import PRECISIONS
 from worker.tuning import Tuner
 from worker.workloads import product
@@ -20,4 +20,6 @@ for name, result in {"fp32": "f32", "default": "f32", "bf16": "bf16", "fp16": "f
     (dot,) = (line for line in hlo.splitlines() if " dot(" in line)
     assert f"= {result}[256,128]" in dot, dot
     assert ("operand_precision={highest,highest}" in dot) == (name in ("fp32", "fp16")), dot
+if tf.test.is_built_with_cuda():
+    assert len(load_cuda_libraries()) == 8, load_cuda_libraries()
 print(f"tensorflow {tf.__version__}: the HLO has the precision asked for")

@@ -55,6 +55,7 @@ def test_gpt2s_own_key_names(tmp_path):
     [
         ({**LLAMA, "num_local_experts": 8}, "mixture of experts"),
         ({"vocab_size": 5}, "no hidden_size"),
+        ({**LLAMA, "hidden_act": "silu."}, "is unknown"),
         ([1], "not a JSON object"),
     ],
 )
@@ -90,6 +91,7 @@ def test_shapes_as_people_save_them(tmp_path, text):
         ("m,n,k\n1,2,x", "line 2: k is 'x'"),
         ("m,n,k\n1,024,2,3", "more values"),
         ("m,n,k", "no rows"),
+        ("# m,n,k\n# a comment\n#REF!,2,3\n1,2,3", "line 3: m is '#REF!'"),
     ],
 )
 def test_bad_shapes_name_the_line(tmp_path, text, said):

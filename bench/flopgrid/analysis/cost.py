@@ -28,6 +28,7 @@ COLUMNS = (
     "note",
 )  # fmt: skip
 Prices = dict[str, Price]
+_FIRST = ""  # with no baseline given, the first platform's first contender
 
 
 def _natural(text: str) -> list[Any]:
@@ -74,7 +75,7 @@ class Choice:
 
     @property
     def name(self) -> str:
-        return f"{self.entry.place} {self.entry.row}"
+        return f"{self.entry.row} on {self.entry.place}"
 
     @property
     def cost(self) -> float:
@@ -128,7 +129,7 @@ def _parse_baseline(text: str | None, best: pd.DataFrame) -> tuple[str, str | No
     measured = best[best["status"] == "ok"]
     places = tuple(dict.fromkeys(measured["place"]))
     if text is None:
-        return (places[0], measured["row"].iloc[0]) if len(places) == 1 else (min(places, key=_natural), None)
+        return min(places, key=_natural), _FIRST
     devices = measured.drop_duplicates("place").drop_duplicates("device", keep=False)
     platform = Vocabulary("baseline platform", places, dict(zip(devices["device"], devices["place"], strict=True)))
     if found := platform.find(text):
@@ -144,9 +145,13 @@ def _parse_baseline(text: str | None, best: pd.DataFrame) -> tuple[str, str | No
     return platform(text), None
 
 
-def _base(choice: Choice, choices: list[Choice], place: str, row: str | None) -> Choice | None:
-    """A platform alone means the same framework there, or its fastest if it lacks that one."""
-    there = [c for c in choices if c.entry.place == place]
+def _base(choice: Choice, there: list[Choice], row: str | None) -> Choice | None:
+    """Among the baseline platform's choices.
+
+    A platform alone means the same framework there, or its fastest if it lacks that one.
+    """
+    if row == _FIRST:
+        return next(iter(there), None)
     same = [c for c in there if c.entry.row == (row or choice.entry.row)]
     return min(same or ([] if row else there), key=lambda c: c.seconds, default=None)
 
@@ -210,7 +215,7 @@ def costs(best: pd.DataFrame, prices: Prices, baseline: str | None = None) -> Co
         sentences += [f"{title}: {'; '.join(said)}."] * bool(said)
         there = [c for c in choices if c.entry.place == place]
         for choice in choices:
-            entry, base = choice.entry, _base(choice, there, place, row)
+            entry, base = choice.entry, _base(choice, there, row)
             offer = entry.offer if isinstance(entry.offer, Price) else None
             rows.append((
                 workload, entry.place, entry.framework,

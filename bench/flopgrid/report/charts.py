@@ -51,11 +51,11 @@ class Chart:
             background=background or "transparent", font="sans-serif"
         )
         chart = chart.configure_view(stroke=None).configure_axis(
-            labelFontSize=11, titleFontWeight="normal", gridColor="#e3e3e3"
+            labelFontSize=11, titlePadding=12, titleFontWeight="normal", gridColor="#e3e3e3"
         )
-        spec: dict[str, Any] = chart.configure_legend(orient="bottom", title=None, columns=4, labelFontSize=11).to_dict(
-            validate=False
-        )
+        spec: dict[str, Any] = chart.configure_legend(
+            symbolOpacity=1, orient="bottom", title=None, columns=4, labelFontSize=11
+        ).to_dict(validate=False)
         return spec
 
     def svg(self, background: str | None = None) -> str:
@@ -82,11 +82,9 @@ def _looks(points: pd.DataFrame) -> dict[str, Any]:
     return {
         "color": alt.Color("row:N", scale=alt.Scale(domain=rows, range=list(colours))),
         "shape": alt.Shape("row:N", scale=alt.Scale(domain=rows, range=list(shapes))),
-        "strokeDash": alt.StrokeDash(
-            "row:N",
-            scale=alt.Scale(domain=rows, range=dashes),
-            legend=alt.Legend(symbolType="stroke") if any(d != _DASHES[0] for d in dashes) else None,
-        ),
+        "strokeDash": alt.StrokeDash("row:N", scale=alt.Scale(domain=rows, range=dashes))
+        if any(d != _DASHES[0] for d in dashes)
+        else alt.Undefined,
     }
 
 
@@ -100,9 +98,7 @@ def _lines(base: Any, looks: dict[str, Any]) -> Any:
 
 def _log(field: str, title: str, values: Any, channel: Any = alt.Y) -> Any:
     low, high = np.floor(np.log10(np.min(values))), np.ceil(np.log10(np.max(values)) + 0.05)
-    axis = alt.Axis(
-        values=[10.0**power for power in range(int(low), int(high) + 1)], format=",~r" if channel is alt.Y else "~s"
-    )
+    axis = alt.Axis(values=[10.0**power for power in range(int(low), int(high) + 1)], format=",~r")
     return channel(f"{field}:Q", title=title, scale=alt.Scale(type="log", domain=[10**low, 10**high]), axis=axis)
 
 
@@ -222,7 +218,7 @@ def relative_bars(rows: pd.DataFrame) -> Iterator[Chart]:
         )
         if len(bars) < 2 or (measure == "cost" and bars["platform"].nunique() < 2):  # on one platform, cost is time
             continue
-        names = [bars[name] for name in ("platform", "contender") if bars[name].nunique() > 1]
+        names = [bars[name] for name in ("contender", "platform") if bars[name].nunique() > 1]
         bars = bars.assign(
             bar=[" · ".join(parts) for parts in zip(*names, strict=True)],
             text=bars["ratio"].map(times),
@@ -233,7 +229,7 @@ def relative_bars(rows: pd.DataFrame) -> Iterator[Chart]:
             "bar:N",
             title=None,
             sort=alt.EncodingSortField("order", op="min"),
-            axis=alt.Axis(labelLimit=140, ticks=False),
+            axis=alt.Axis(labelLimit=170, ticks=False),
         )
         x = alt.X(
             "ratio:Q",

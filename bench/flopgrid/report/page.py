@@ -19,7 +19,7 @@ from flopgrid.analysis.devices import device_ratios
 from flopgrid.analysis.metrics import with_metric
 from flopgrid.analysis.proxy import proxy_findings
 from flopgrid.analysis.table import newest
-from flopgrid.analysis.words import listed, times
+from flopgrid.analysis.words import times
 from flopgrid.errors import UsageError
 from flopgrid.report import charts, escape
 from flopgrid.report.cost_sheets import cost_sheets, proxy_sheets
@@ -208,7 +208,7 @@ class Report:
         newest_first = sorted(self.runs, key=lambda run: run.manifest.created, reverse=True)
         return templates.get_template("page.html").render(
             sections=self.sections,
-            devices=listed(self.devices, 4),
+            devices=" · ".join(self.devices[:4]) + " · ..." * (len(self.devices) > 4),
             runs=[_run_facts(run) for run in newest_first[:MOST_RUNS]],
             run_count=len(self.runs),
             most_rows=MOST_ROWS,

@@ -62,6 +62,11 @@ class Memory:
         """Whether these workers can all be alive, with as much again left to work in."""
         return 2 * _idle(frameworks) <= (min(self.host, self.device) if self.shared else self.host)
 
+    def stays_taken(self, case: Case, alive: int) -> bool:
+        """A GPU's frameworks keep what they have allocated, and TensorFlow and JAX cannot give it back."""
+        one = need(case)
+        return not self.shared and alive > 1 and alive * (one.held + one.passing) > self.device / 3
+
     def shortfall(self, case: Case, racing: int, alive: list[str]) -> str:
         """Why `racing` contenders do not fit together beside the workers that are `alive`, or "" if they do."""
         one = need(case)

@@ -162,6 +162,8 @@ class Scheduler:
             if heat:
                 race(heat, step.case, self.spec, allowance_s * len(heat) / len(racing), self.shuffler)
                 measured += self._record(heat, step.case, schedule)
+            for lane in heat if self.memory.stays_taken(step.case, len(self.alive)) else ():
+                lane.entrant.close()
         self.progress.case_done(measured)
         return measured
 

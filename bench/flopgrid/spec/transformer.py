@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,9 @@ def _dimensions(config: dict[str, Any]) -> suites.Transformer:
     kv_heads = 1 if one_key else size("num_key_value_heads", "num_kv_heads", default=heads)
     if heads % kv_heads or (hidden % heads and not config.get("head_dim")):
         raise UsageError(f"its {heads} heads do not divide evenly: {kv_heads} key heads, hidden size {hidden}")
-    activation = str(config.get("hidden_act") or config.get("activation_function") or "").lower()
+    activation = str(config.get("hidden_act") or config.get("activation_function") or "").strip().lower()
+    if activation and not re.fullmatch(r"[a-z_]*(silu|swish|gelu|relu|glu|mish|tanh)\w*", activation, re.ASCII):
+        raise UsageError(f"its activation {activation!r} is unknown, so it is not clear whether its MLP is gated")
     return suites.Transformer(
         hidden=hidden,
         layers=size("num_hidden_layers", "n_layer", "n_layers", "num_layers"),

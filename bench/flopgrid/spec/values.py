@@ -77,7 +77,12 @@ def switch(value: object) -> bool:
 
 
 def text(value: object) -> str:
-    if not isinstance(value, str) or not value.strip() or len(value) > 4096 or not value.isprintable():
+    if (
+        not isinstance(value, str)
+        or not value.strip()
+        or len(value) > 4096
+        or not value.replace("\u200d", "").isprintable()
+    ):
         raise UsageError(f"{quoted(value)} must be one line of text, in quotes")
     return value.strip()
 

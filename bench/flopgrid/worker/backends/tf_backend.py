@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,6 +41,18 @@ def traced(function: Kernel, xla: bool) -> Kernel:
     return call
 
 
+def load_cuda_libraries() -> list[str]:
+    """Some releases miss the CUDA libraries that pip installed beside them, and then act as if there were no GPU.
+    Once loaded, a library is found by its name."""
+    loaded = []
+    for name in ("cudart", "nvJitLink", "cublasLt", "cublas", "cufft", "cusparse", "cusolver", "cudnn"):
+        for path in Path(tf.__file__).parents[1].glob(f"nvidia/*/lib/lib{name}.so.*"):
+            with contextlib.suppress(OSError):
+                ctypes.CDLL(str(path))
+                loaded.append(name)
+    return loaded
+
+
 class TfBackend(Backend):
     name = "TensorFlow"
 
@@ -58,6 +73,7 @@ class TfBackend(Backend):
                 parts = [tf.config.LogicalDeviceConfiguration()] * self.config.devices
                 tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
             return "/CPU:0"
+        load_cuda_libraries()
         if not tf.config.list_physical_devices("GPU"):
             built = tf.test.is_built_with_cuda()
             raise MissingError("TensorFlow " + ("finds no GPU, or not its CUDA libraries" if built else "has no CUDA"))
