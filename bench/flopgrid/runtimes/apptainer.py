@@ -86,7 +86,7 @@ class ApptainerRuntime(Runtime):
     def _command(self, seat: Seat, image: str) -> list[str]:
         # Variables go through `env`, because Apptainer's --env would split them at commas and evaluate them.
         variables = [f"{name}={value}" for name, value in {"HOME": "/tmp", **environment.variables(seat)}.items()]
-        flags = ["--containall", "--no-eval", *_DEVICE_FLAGS.get(seat.device.kind, [])]
+        flags = ["--containall", "--no-eval", "--no-privs", *_DEVICE_FLAGS.get(seat.device.kind, [])]
         return [_program() or "apptainer", "exec", *flags, image, "env", *variables, *COMMAND]
 
     def start(self, seat: Seat, installed: Installed, listener: Listener) -> Channel:

@@ -21,7 +21,7 @@ class Seen:
     setup_s: float
 
 
-def _family(entrant: Entrant, case: Case) -> tuple[str, ...]:
+def family(entrant: Entrant, case: Case) -> tuple[str, ...]:
     return entrant.name, case.workload, case.precision, case.layout
 
 
@@ -41,11 +41,11 @@ class Forecast:
         self._seen: dict[tuple[str, ...], list[Seen]] = defaultdict(list)
 
     def learn(self, entrant: Entrant, case: Case, call_s: float, setup_s: float) -> None:
-        self._seen[_family(entrant, case)].append(Seen(case.work, call_s, setup_s))
+        self._seen[family(entrant, case)].append(Seen(case.work, call_s, setup_s))
 
     def predict(self, entrant: Entrant, case: Case) -> Seen | None:
         """From the largest size seen so far. Slow kernels get worse than cubically, and that trend is carried on."""
-        seen = sorted(self._seen[_family(entrant, case)], key=lambda s: s.work)
+        seen = sorted(self._seen[family(entrant, case)], key=lambda s: s.work)
         if not seen:
             return None
         last, growth = seen[-1], case.work / seen[-1].work

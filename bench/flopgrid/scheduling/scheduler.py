@@ -11,11 +11,11 @@ import msgspec
 
 from flopgrid.analysis import verdict
 from flopgrid.scheduling import cells
+from flopgrid.scheduling.admission import Admission
 from flopgrid.scheduling.budget import Budget
 from flopgrid.scheduling.entrant import Entrant
-from flopgrid.scheduling.forecast import Forecast, Seen
 from flopgrid.scheduling.memory import Memory
-from flopgrid.scheduling.plan import Column, gap
+from flopgrid.scheduling.plan import Column
 from flopgrid.scheduling.progress import Progress
 from flopgrid.scheduling.race import Lane, race
 from flopgrid.scheduling.worker import NoSpeed
@@ -25,7 +25,6 @@ from flopgrid.store.records import Cell, pack_rounds, unpack_rounds
 from flopgrid.store.write import now
 
 Done = dict[tuple[str, Case], Cell]
-_LADDER_ENDS = ("too_slow", "out_of_memory")
 
 
 class Scheduler:
@@ -47,9 +46,8 @@ class Scheduler:
         self.progress = progress
         self.done = dict(done)
         self.memory = Memory(column.device, spec)
-        self.forecast = Forecast()
+        self.admission = Admission(self.memory)
         self.shuffler = random.Random(spec.seed)
-        self.below: dict[tuple[str, str, str], list[Cell]] = {}  # a ladder's cells so far
         self.alive = entrants
         self.together = column.device.kind != "tpu" and self.memory.holds_workers(self._frameworks(entrants))
 
@@ -88,72 +86,12 @@ class Scheduler:
             measured = self._step(step, waiting, budget) if waiting else []
             budget.spend(step, sum(cell.cost_s for cell in measured))
             for entrant in entrants:
-                self._remember(entrant, self.done[entrant.name, step.case])
-
-    def _remember(self, entrant: Entrant, cell: Cell) -> None:
-        self.below.setdefault(self._ladder(entrant, cell.case), []).append(cell)
-        if cell.median_s:
-            self.forecast.learn(entrant, cell.case, cell.median_s, cell.setup_s)
-
-    @staticmethod
-    def _ladder(entrant: Entrant, case: Case) -> tuple[str, str, str]:
-        return entrant.name, case.workload, case.precision + case.layout
-
-    def _refusal(self, lane: Lane, step: Step, budget: Budget) -> NoSpeed | None:
-        """Why this cell is not even tried."""
-        entrant, case = lane.entrant, step.case
-        if reason := gap(case, self.column.device, entrant.seat.contender.framework):
-            return NoSpeed(*reason)
-        if entrant.absent:
-            return entrant.absent
-        below = self.below.get(self._ladder(entrant, case), []) if step.rung else []
-        if below and below[-1].status in _LADDER_ENDS:
-            return NoSpeed(
-                below[-1].status,
-                below[-1].reason
-                if below[-1].reason.startswith("at ")
-                else f"at {below[-1].case.size}, {below[-1].reason}",
-            )
-        if len(below) > 1 and below[-1].status == below[-2].status in ("failed", "unsupported"):
-            if below[-1].status == "failed":
-                return NoSpeed("failed", "not tried: the two sizes before it failed")
-            if "this shape" not in below[-1].reason:
-                return NoSpeed("unsupported", below[-1].reason)
-        if shortfall := self.memory.shortfall(case, 1, self._frameworks(self.alive)):
-            return NoSpeed("out_of_memory", shortfall)
-        predicted = self.forecast.predict(entrant, case) if step.rung else None
-        if predicted:
-            lane.expected_s = predicted.call_s
-            if predicted.call_s > self.spec.timeout or not budget.affords_cell(predicted):
-                return self._over_budget(predicted)
-        else:
-            lane.expected_s = lane.ask(lambda: {"s": self.forecast.scout(entrant, case, self.spec.timeout)}).get("s")
-            if lane.expected_s and lane.expected_s > self.spec.timeout:
-                return NoSpeed(
-                    "too_slow",
-                    f"one call would take about {lane.expected_s:,.0f} s, and the timeout is {self.spec.timeout:g} s",
-                )
-        return lane.problem
-
-    @staticmethod
-    def _over_budget(predicted: Seen) -> NoSpeed:
-        return NoSpeed(
-            "too_slow",
-            f"a call of about {predicted.call_s:.2g} s is beyond the time budget; name the size to measure it",
-        )
+                self.admission.remember(entrant, self.done[entrant.name, step.case])
 
     def _step(self, step: Step, entrants: list[Entrant], budget: Budget) -> list[Cell]:
         lanes = [Lane(entrant) for entrant in entrants]
-        for lane in lanes:
-            lane.problem = self._refusal(lane, step, budget)
+        known = self.admission.admit(lanes, step, budget, self._frameworks(self.alive))
         racing = [lane for lane in lanes if not lane.problem]
-        predicted = [self.forecast.predict(lane.entrant, step.case) for lane in racing]
-        known = [prediction for prediction in predicted if prediction]
-        if step.rung and known and not budget.affords_case(known):
-            for lane, prediction in zip(racing, predicted, strict=True):
-                lane.problem = self._over_budget(prediction or known[0])
-            racing = []
-
         allowance_s = budget.allowance_s(step, len(racing), known)
         fit = not self.memory.shortfall(step.case, len(racing), self._frameworks(self.alive))
         schedule = "alone" if not fit else "turns" if self.alive is self.entrants else "passes"
@@ -184,7 +122,7 @@ class Scheduler:
     def _second_pass(self, entrant: Entrant, budget_s: float) -> None:
         """Measure each ladder's fastest cell again. Its interval then spans both passes."""
         best = []
-        for (name, _, _), ladder in self.below.items():
+        for (name, *_), ladder in self.admission.ladders.items():
             measured = [cell for cell in ladder if cell.median_s] if name == entrant.name else []
             if measured:
                 best.append(max(measured, key=lambda cell: cell.case.work / (cell.median_s or 1)))

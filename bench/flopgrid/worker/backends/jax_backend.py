@@ -48,6 +48,8 @@ class JaxBackend(Backend):
                 jax.config.update("jax_cpu_enable_async_dispatch", False)  # spares each call a hand-over
         try:
             self.device = jax.local_devices(backend=config.device)[0]
+        except AssertionError:  # JAX passes over CUDA when it sees no card, and is then left with no platform
+            raise MissingError(f"JAX finds no {config.device} device") from None
         except RuntimeError as error:
             raise MissingError(f"JAX cannot open the {config.device}: {' '.join(str(error).split())[:300]}") from error
 
