@@ -66,7 +66,8 @@ def test_several_modes_or_thread_counts_make_contenders():
 
 
 def test_the_default_spec_is_the_defaults_and_climbs_to_16384():
-    assert load_spec("default") == Spec()
+    assert load_spec("default") == load_spec() == Spec(workloads=("matmul", "memory"))
+    assert load_spec(precision="bf16").workloads == ("matmul",)
     assert sorted({step.case.m for step in steps(Spec(), "cpu")}) == [128 << i for i in range(8)]
     assert load_spec("quick").budget < Spec().budget < load_spec("full").budget
 

@@ -112,5 +112,5 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except OSError as error:
-        complain(f"{error.filename or 'cannot write'}: {error.strerror or error}")
+        complain(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
         return 1

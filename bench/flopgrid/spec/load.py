@@ -112,6 +112,8 @@ def load_spec(name: str | Path | None = None, **options: object) -> Spec:
     modes, threads = settings.pop("modes", ("auto",)), settings.pop("threads", (None,))
     if products := _products(settings):
         settings.setdefault("workloads", ("matmul",) if "sizes" in settings else ())
+    elif not {"sizes", "ladder", "precisions"} & set(settings):  # a run that nothing narrows also measures the roof
+        settings.setdefault("workloads", ("matmul", "memory"))
     spec = Spec(**settings, products=products, threads=threads[0] if len(threads) == 1 else None)
 
     if modes != ("auto",):
