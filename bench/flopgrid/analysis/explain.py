@@ -40,14 +40,14 @@ def _far_slower(entries: Entries) -> Iterator[str]:
             factor = leader.speed / e.speed
             if factor < FAR_SLOWER or e.bound == "overhead" or factor < found.get((e.row, e.precision), (0,))[0]:
                 continue
+            own = fp32.get((e.workload, e.item, e.row), 0)
             if e.cell.computed and e.framework == "numpy":
-                cause = f"it runs {e.cell.computed}"
-            elif e.arithmetic == "emulated":
+                cause = f"it is {e.cell.computed}"
+            elif e.arithmetic == "emulated" and not 0 < own < 2 * e.speed:  # unless its fp32 is about as slow
                 cause = f"this {_unit(e)} has no {e.precision} instructions, and {e.framework}'s fallback is slow"
             else:
                 cause = f"its kernel suits this {'model' if e.kind == 'train' else 'shape'} or hardware badly"
-            own = fp32.get((e.workload, e.item, e.row), 0)
-            advice = f"use fp32 ({figure(own / e.speed, 2)}× as fast)" if own > 1.5 * e.speed else f"use {leader.row}"
+            advice = f"use fp32 ({figure(own / e.speed, 2)}× as fast)" if own > 2 * e.speed else f"use {leader.row}"
             what = f"{e.row} {e.precision}" + f" {e.workload}" * (e.workload != "matmul")
             found[e.row, e.precision] = (
                 factor,
@@ -68,7 +68,8 @@ def _emulated(entries: Entries) -> Iterator[str]:
         by_precision.setdefault(entry.precision, set()).add(entry.arithmetic)
     if lacking := [name for name, seen in by_precision.items() if seen == {"emulated"} and not on_tpu]:
         yield (
-            f"This {_unit(entries[0])} has no {listed(lacking)} instructions. Those figures are conversions around a "
+            f"This {_unit(entries[0])} has no {listed(lacking).replace(' and ', ' or ')} "
+            "instructions. Those figures are conversions around a "
             "wider kernel, and say nothing of hardware that has them."
         )
 

@@ -68,7 +68,7 @@ def _wants_more(lane: Lane, racing: list[Lane], spec: Spec, elapsed_s: float, al
         if other is not lane
     )
     if rounds < verdict.MIN_PAIRS:  # worth some overrun where a verdict hangs on it
-        return next_s < (allowance_s * 2 if undecided else allowance_s / 2)
+        return next_s < (max(allowance_s * 2, spec.budget / 20) if undecided else allowance_s / 2)
     if len(racing) == 1:
         _, low, high = verdict.median_interval(lane.times)
         undecided = high / low > 1 + spec.margin

@@ -37,6 +37,8 @@ def _precisions(spec: Spec, workload: str, kind: str) -> tuple[str, ...]:
         return spec.precisions
     if workload in ("matmul", "chain"):
         return _MATMUL_PRECISIONS + (("default",) if kind != "cpu" and workload == "matmul" else ())
+    if workload in _LARGE_MODELS and kind == "cpu":  # where bf16 is emulated, their steps take up to minutes
+        return ("fp32",)
     return ("fp32", "bf16", "int8", "int4") if workload == "decode" else ("fp32", "bf16")
 
 

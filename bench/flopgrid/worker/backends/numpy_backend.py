@@ -83,7 +83,7 @@ class NumpyBackend(Backend):
 
     def explain(self, precision: Precision) -> dict[str, str]:
         if precision.name in ("fp16", "int8"):
-            return {"computed": "a scalar loop on one core: BLAS has no such type", "arithmetic": "emulated"}
+            return {"computed": "a scalar loop on one core, since BLAS has no such type", "arithmetic": "emulated"}
         return {}
 
 
