@@ -97,8 +97,8 @@ def mlp_first_loss(batch):
     return -((0.9 * np.eye(10)[labels] + 0.01) * log_p).sum(axis=1).mean()
 
 
-def test_a_model_learns_and_its_operations_are_counted(worker, framework):
-    if framework in ("numpy", "cupy"):
+def test_a_model_learns_and_its_operations_are_counted(worker):
+    if worker.seat.settings["backend"] in ("numpy", "cupy", "torchxla"):
         pytest.skip("it has no training")
     found = worker.measure(kind="train", workload="mlp", batch=16)
     assert found["status"] == "ok", found

@@ -9,7 +9,7 @@ from worker.backends import torchxla_backend
 from worker.backends.base import Config
 from worker.outcomes import RestartError
 from worker.tuning import Tuner
-from worker.workloads import bandwidth, product, training
+from worker.workloads import bandwidth, product
 from worker.workloads.base import Order
 
 backend = torchxla_backend.create(Config("torchxla", threads=os.cpu_count()))
@@ -25,8 +25,6 @@ for name in ("fp32", "bf16"):  # this release's CPU compiler sums fp16 in fp16, 
 
 for kind in ("memory", "to_device", "from_device"):
     assert bandwidth.prepare(backend, Order(kind, "fp32", 256, 256), Tuner()).check() == {"rel_error": 0}
-details = training.prepare(backend, Order("train", "fp32", workload="mlp", batch=16), Tuner()).check()["details"]
-assert details["last_loss"] < details["first_loss"]
 try:
     product.prepare(backend, Order("product", "default", 64, 64, 64), Tuner())
 except RestartError:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...backends.base import Backend, Product
-from ...outcomes import MissingError, TooSlowError, WrongResultError
+from ...outcomes import MissingError, TooSlowError, UnsupportedError, WrongResultError
 from ...precisions import PRECISIONS
 from ...timing import Loop
 from ...tuning import Tuner
@@ -62,6 +62,8 @@ def _prove_learning(loop: Loop, batches: int, first: float, deadline: float) -> 
 
 
 def prepare(backend: Backend, order: Order, tuner: Tuner) -> Job:
+    if backend.config.backend == "torchxla":  # "XLA device type not an accelerator", from Keras 3.16 with torch 2.9
+        raise UnsupportedError("Keras cannot build its models on torch_xla's device")
     start = perf_counter()
     keras = _import_keras(backend)
     from . import data, models, steps

@@ -33,10 +33,6 @@ def _torch(backend: Any, precision: str, model: Any, optimizer: Any, loss_of: An
             optimizer.apply([weight.value.grad for weight in weights], weights)
         return loss.detach()
 
-    if backend.config.backend == "torchxla":
-        from ...backends.torchxla_backend import launched
-
-        return {"compiled": launched(partial(step, model))}
     if backend.config.mode == "compiled":
         return {"compiled": partial(step, torch.compile(model.__call__))}
     return {"eager": partial(step, model)}
