@@ -40,5 +40,5 @@ for line in sys.stdin:
         operands[size] = [
             place(np.random.default_rng(seed).standard_normal((size, size), np.float32)) for seed in (0, 1)
         ]
-    calls = 1 if size >= 512 else 200
-    print(statistics.median([seconds(*operands[size], calls) for _ in range(4)][1:]), flush=True)
+    calls, samples = (1, 1) if size >= 1024 else (200, 3)  # as a worker's turn, which begins with one to wake up
+    print(statistics.median([seconds(*operands[size], calls) for _ in range(samples + 1)][1:]), flush=True)

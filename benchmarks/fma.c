@@ -33,9 +33,8 @@ static double seconds(void) {
 int main(void) {
     for (int c; (c = getchar()) != EOF;)
         if (c == '\n') {
-            seconds(); /* as a worker's turn: one to wake up, then the median of three */
-            double a = seconds(), b = seconds(), c = seconds();
-            printf("%g\n", (a < b) == (b < c) ? b : (b < a) == (a < c) ? a : c);
+            seconds(); /* as a worker's turn, which begins with one to wake up */
+            printf("%g\n", seconds());
             fflush(stdout);
         }
 }

@@ -27,7 +27,7 @@ from flopgrid.spec.model import Case
 
 HERE = Path(__file__).parent
 FRAMEWORKS = ("torch", "tf", "jax", "numpy")
-PAIRS, ROUNDS = 2, 40  # fresh pairs of processes, because two processes differ slightly for their whole lives
+PAIRS, ROUNDS = 2, 60  # fresh pairs of processes, because two processes differ slightly for their whole lives
 _BURNER = """import random, time
 while True:
     until = time.monotonic() + random.uniform(0.1, 1)
@@ -165,7 +165,7 @@ def containers() -> Iterator[Row]:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (quiet, others, noisy, planted, overhead, containers)}
+    parts = {part.__name__: part for part in (overhead, containers, quiet, others, noisy, planted)}
     print(
         f"{detect(['cpu'])[0].hardware}, {time.strftime('%Y-%m-%d')}\n\n| What | Target | "
         "Measured | Met |\n|---|---|---|---|"

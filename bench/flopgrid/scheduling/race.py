@@ -11,9 +11,9 @@ from flopgrid.analysis import verdict
 from flopgrid.scheduling.entrant import Entrant
 from flopgrid.scheduling.worker import NoSpeed, Reply
 from flopgrid.spec.model import Case, Spec
-from flopgrid.worker.timing import SLOW_CALL_S
 
-SAMPLES = 3  # in one turn
+# A turn has three samples of short calls, else one: the closer two turns are in time, the more noise they share.
+SAMPLES, SHORT_CALL_S = 3, 4e-3
 FEWEST_ROUNDS = 3
 HEAT_S = 3.0  # an accelerator's clocks swing for about this long under a new load
 HEAT_CALL_S = 1e-3  # shorter calls leave it mostly idle
@@ -50,7 +50,7 @@ class Lane:
 
     def take_turn(self, record: bool = True) -> None:
         before = self.spent_s
-        reply = self.ask(self.entrant.ask, "turn", samples=SAMPLES if self.facts["call_s"] < SLOW_CALL_S else 1)
+        reply = self.ask(self.entrant.ask, "turn", samples=SAMPLES if self.facts["call_s"] < SHORT_CALL_S else 1)
         if reply and record:
             self.turns.append({**reply, "at": time.perf_counter()})
             self.times += verdict.round_times([reply["samples"]])

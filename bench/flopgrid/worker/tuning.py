@@ -9,11 +9,18 @@ from time import perf_counter
 from .outcomes import NoSpeedError, RestartError
 from .timing import SLOW_CALL_S, Loop
 
-# A later variant must win by this much, so that noise does not make two like workers choose differently.
-SWITCH = 0.95
-ROUNDS = 5
+ROUNDS = 7
 
 Maker = Callable[[], Loop]
+
+
+def _beats(challenger: list[float], holder: list[float]) -> bool:
+    """A later variant must win clearly, so that noise does not make two like workers choose differently: by 5%, and
+    in every round but one. Where there was time for only a few rounds, by 15%."""
+    ratios = sorted(new / old for new, old in zip(challenger, holder))  # noqa: B905
+    if len(ratios) < 5:
+        return statistics.median(challenger) < 0.85 * statistics.median(holder)
+    return statistics.median(ratios) < 0.95 and ratios[-2] < 0.98
 
 
 class Tuner:
@@ -47,6 +54,7 @@ class Search:
         self.makers = makers
         self.loops: dict[str, Loop] = {}
         self.seconds: dict[str, float] = {}
+        self.samples: dict[str, list[float]] = {}
         self.errors: dict[str, Exception] = {}
         self.compile_s = 0.0
 
@@ -68,7 +76,7 @@ class Search:
         return compile_s
 
     def race(self, deadline: float) -> None:
-        samples = {name: [loop.call_s] for name, loop in self.loops.items()}
+        samples = self.samples = {name: [loop.call_s] for name, loop in self.loops.items()}
         for _ in range(ROUNDS):
             best = min((min(seen) for seen in samples.values()), default=0)
             close = [name for name, seen in samples.items() if min(seen) < 1.6 * best or min(seen) < 1e-3]
@@ -90,7 +98,7 @@ class Search:
         ranked = [name for name in self.makers if name in self.loops]
         best = ranked[0]
         for name in ranked[1:]:
-            if self.seconds[name] < SWITCH * self.seconds[best]:
+            if _beats(self.samples[name], self.samples[best]):
                 best = name
         loop = self.loops[best]
         self.loops.clear()

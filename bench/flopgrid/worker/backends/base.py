@@ -125,6 +125,8 @@ class Backend(ABC):
         if not allowed:
             have = " or ".join(dict.fromkeys(modes.values()))
             raise UnsupportedError(f"{self.name} has no {mode} mode for this; it has {have}")
+        if self.config.tuning:  # a trick is the expert's default, which the plain call then has to beat
+            allowed.sort(key=lambda name: "+" not in name)
         return {name: kernels[name] for name in allowed}
 
 
