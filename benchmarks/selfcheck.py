@@ -165,7 +165,7 @@ def containers() -> Iterator[Row]:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (overhead, containers, quiet, others, noisy, planted)}
+    parts = {part.__name__: part for part in (quiet, others, noisy, planted, overhead, containers)}
     print(
         f"{detect(['cpu'])[0].hardware}, {time.strftime('%Y-%m-%d')}\n\n| What | Target | "
         "Measured | Met |\n|---|---|---|---|"

@@ -77,12 +77,12 @@ class Search:
 
     def race(self, deadline: float) -> None:
         samples = self.samples = {name: [loop.call_s] for name, loop in self.loops.items()}
-        for _ in range(ROUNDS):
+        for number in range(ROUNDS):
             best = min((min(seen) for seen in samples.values()), default=0)
             close = [name for name, seen in samples.items() if min(seen) < 1.6 * best or min(seen) < 1e-3]
             if len(close) < 2 or (best > 1e-3 and perf_counter() + best * len(close) > deadline):
                 break
-            for name in close:
+            for name in close[:: -1 if number % 2 else 1]:  # or each would always inherit the same one's caches
                 samples[name].append(self.loops[name].sample())
         self.seconds = {name: statistics.median_low(seen[1:] or seen) for name, seen in samples.items()}
 

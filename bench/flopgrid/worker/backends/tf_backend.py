@@ -110,6 +110,9 @@ class TfBackend(Backend):
         kernels = self.modes(program(product))
         if product.precision.name == "int8" and self.config.device != "cpu":
             return {"xla": kernels["xla"]}  # the int8 kernel is registered for the CPU alone
+        if "eager" in kernels and product.batch == 1 and product.precision.name != "int8":
+            flags = dict(zip(("transpose_a", "transpose_b"), product.transposed))  # noqa: B905
+            kernels["eager+raw"] = lambda a, b: tf.raw_ops.MatMul(a=a, b=b, **flags)  # the same kernel, less Python
         return kernels
 
     def adders(self, like: Tensor) -> Kernels:
