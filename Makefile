@@ -8,13 +8,15 @@ NEW_ENOUGH = $(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("
 # A value reaches the command as one word, exactly as typed: neither make nor the shell expands it.
 quote = '$(subst ','\'',$(1))'
 flag = $(if $(value $(1)),$(call quote,--$(2)=$(value $(1))))
+# Names such as MODEL and MODE are in many people's environments for other reasons, so they count only when typed.
+typed = $(if $(filter command line,$(origin $(1))),$(call flag,$(1),$(2)))
 WHAT = $(call flag,FRAMEWORK,framework) $(call flag,DEVICE,device) $(call flag,RUNTIME,runtime) \
-	$(call flag,BASE_IMAGE,base-image)
+	$(call typed,BASE_IMAGE,base-image)
 RUN = $(WHAT) $(call flag,SPEC,spec) $(call flag,PRECISION,precision) $(call flag,SIZES,sizes) \
-	$(call flag,WORKLOAD,workload) $(call flag,SHAPES,shapes) $(call flag,MODEL,model) $(call flag,BATCH,batch) \
-	$(call flag,THREADS,threads) $(call flag,MODE,mode) $(call flag,TUNING,tuning) $(call flag,BUDGET,budget) \
-	$(call flag,TIMEOUT,timeout) $(call flag,HOSTS,hosts) $(call flag,PRICE,price) $(call flag,OUT,out) \
-	$(call flag,RESUME,resume) $(if $(filter-out 0 no false off,$(value DRY_RUN)),--dry-run)
+	$(call flag,WORKLOAD,workload) $(call typed,SHAPES,shapes) $(call typed,MODEL,model) $(call typed,BATCH,batch) \
+	$(call typed,THREADS,threads) $(call typed,MODE,mode) $(call typed,TUNING,tuning) $(call typed,BUDGET,budget) \
+	$(call typed,TIMEOUT,timeout) $(call flag,HOSTS,hosts) $(call typed,PRICE,price) $(call flag,OUT,out) \
+	$(call typed,RESUME,resume) $(if $(filter-out 0 no false off,$(value DRY_RUN)),--dry-run)
 STORED = $(call flag,PRICES,prices) $(if $(value RUNS),-- $(call quote,$(value RUNS)))
 VARIABLES := FRAMEWORK DEVICE RUNTIME BASE_IMAGE SPEC PRECISION SIZES WORKLOAD SHAPES MODEL BATCH THREADS MODE TUNING \
 	BUDGET TIMEOUT HOSTS PRICE OUT RESUME DRY_RUN RUNS PRICES BASELINE METRIC PYTHON
@@ -43,10 +45,10 @@ bench: precheck $(READY) ## measure, and print the matrix
 	@$(BIN)/flopgrid run $(RUN)
 
 matrix: $(READY) ## the matrix of all stored runs [RUNS=DIR SIZES= METRIC=]
-	@$(BIN)/flopgrid matrix $(call flag,SIZES,sizes) $(call flag,METRIC,metric) $(STORED)
+	@$(BIN)/flopgrid matrix $(call flag,SIZES,sizes) $(call typed,METRIC,metric) $(STORED)
 
 report: $(READY) ## one HTML page, results/report.html [RUNS=DIR OUT=FILE PRICES=FILE]
-	@$(BIN)/flopgrid report $(call flag,OUT,out) $(call flag,BASELINE,baseline) $(STORED)
+	@$(BIN)/flopgrid report $(call flag,OUT,out) $(call typed,BASELINE,baseline) $(STORED)
 
 images: $(READY) ## build the images without measuring
 	@$(BIN)/flopgrid images $(WHAT)

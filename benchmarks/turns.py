@@ -55,7 +55,9 @@ def worker_turn(worker: Entrant, case: Case) -> Turn:
 def program(*command: str | Path) -> Iterator[Callable[[str], float]]:
     """A program that answers each line with a number. Like a worker, it is frozen between its turns."""
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True, bufsize=1) as process:
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True, bufsize=1, start_new_session=True
+    ) as process:
 
         def ask(line: str) -> float:
             assert process.stdin

@@ -11,7 +11,7 @@ def run(tmp_path, fault, code, size=256, **keys):
         tmp_path,
         {"name": "faulty", "env": planted(fault, size)},
         {"name": "sound"},
-        **{"sizes": [128, 256, 192], **keys},
+        **{"sizes": [128, 256, 192], "threads": 1, **keys},
     )
     done = flopgrid("run", "--spec", spec, "--runtime", "current", "--out", tmp_path / "run", code=code)
     return done, {(row["contender"], int(row["m"])): row for row in rows("cells", tmp_path / "run")}

@@ -69,6 +69,10 @@ def test_a_missing_device_is_unavailable_and_never_a_cpu_number(tmp_path, device
     assert not (tmp_path / "cache").exists()
 
 
+def test_a_missing_device_fails_the_run_even_beside_one_that_works(tmp_path):
+    assert "cuda:200: " in flopgrid("run", *SMALL, "--device", "cpu,cuda:200", "--out", tmp_path, code=1).stderr
+
+
 def test_a_missing_framework_fails_the_run_only_if_it_was_named(tmp_path):
     unnamed = [word for word in SMALL if word not in ("--framework", "numpy")]
     flopgrid("run", *unnamed, "--out", tmp_path / "a")

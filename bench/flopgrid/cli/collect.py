@@ -23,4 +23,4 @@ def execute(args: argparse.Namespace) -> int:
     incomplete = status.advice(args.folder, standings)
     for line in incomplete:
         output.tell(line)
-    return int(bool(incomplete) or any(exit_code(s.run.cells, s.run.manifest) for s in standings))
+    return int(bool(incomplete) or any(exit_code(standing.run) for standing in standings))

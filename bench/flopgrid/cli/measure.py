@@ -17,9 +17,9 @@ from flopgrid.report.summary import Summary
 from flopgrid.report.terminal import Terminal
 from flopgrid.scheduling.host import HostRun
 from flopgrid.scheduling.plan import Column
-from flopgrid.scheduling.session import Outcome, Session, exit_code
+from flopgrid.scheduling.session import Outcome, Session, exit_code, missing
 from flopgrid.spec.model import Spec
-from flopgrid.store.read import latest_cells, read_run
+from flopgrid.store.read import read_run
 from flopgrid.store.records import MANIFEST, Manifest
 from flopgrid.store.write import new_manifest
 
@@ -78,15 +78,13 @@ def conclude(outcome: Outcome, show: bool = True) -> int:
                 sys.stdout.flush()
         finally:  # a closed pipe must not cost the files, nor a full disk the printed matrix
             summary.save(folder)
-        code = exit_code(run.cells, run.manifest)
+        code = exit_code(run)
         tell("")
         tell(f"Saved in {folder}")
         if code and not outcome.interrupted:
-            latest = latest_cells(run.cells)
-            missing = {(cell.device, cell.reason): 0 for cell in latest if cell.status == "unavailable"}
-            for device, reason in list(missing)[:4]:
-                complain(f"{device}: {reason}")
-            if not missing and all(cell.status != "ok" for cell in latest):
+            for line in missing(run)[:4]:
+                complain(line)
+            if not missing(run) and all(cell.status != "ok" for cell in run.cells):
                 complain("nothing was measured; the reasons are under the matrix")
     for problem in outcome.problems:
         complain(problem)

@@ -52,6 +52,7 @@ def _for_device(seat: Seat, container: bool) -> dict[str, str]:
 def variables(seat: Seat, container: bool = False) -> dict[str, str]:
     """All that is set for this worker. The contender's own variables come last, and win."""
     found = {"FLOPGRID_FRAMEWORK": seat.contender.framework, "KERAS_BACKEND": _keras_backend(seat)}
+    found["KERAS_HOME"] = "/dev/null"  # the user's keras.json is neither read nor written
     cpu = seat.device.cpu
     restricted = seat.tuning or (cpu is not None and seat.threads != cpu.threads)
     if cpu:

@@ -13,7 +13,7 @@ from flopgrid.errors import FlopgridError, UsageError
 from flopgrid.scheduling.host import HostRun
 from flopgrid.scheduling.peak_run import PeakRun
 from flopgrid.scheduling.progress import Progress
-from flopgrid.store.read import latest_cells, read_manifest, read_run
+from flopgrid.store.read import Run, latest_cells, read_manifest, read_run
 from flopgrid.store.records import FAULTS, Cell, Manifest
 from flopgrid.store.write import RunWriter, new_manifest, refuse_existing
 from flopgrid.textfile import read_text
@@ -128,11 +128,25 @@ class Session:
                 finished.wait(3)
 
 
-def exit_code(cells: list[Cell], manifest: Manifest) -> int:
+def missing(run: Run) -> list[str]:
+    """Why each device or framework that the user named is unavailable."""
+    latest = latest_cells(run.cells)
+    reached = {(cell.host, cell.device) for cell in latest if cell.status == "ok"}
+    found = []
+    for cell in latest:
+        absent = (cell.host, cell.device) not in reached
+        if cell.status == "unavailable" and (absent or run.manifest.spec.contenders):
+            found.append(f"{cell.device}: {cell.reason}")
+        elif (
+            absent
+            and cell.environment in run.environments
+            and (problem := run.environments[cell.environment].device.problem)
+        ):
+            found.append(f"{cell.device}: {problem}")
+    return list(dict.fromkeys(found))
+
+
+def exit_code(run: Run) -> int:
     """0 if something was measured, nothing is faulty, and all that the user named was there."""
-    latest = latest_cells(cells)
-    statuses = {cell.status for cell in latest}
-    reached = {(c.host, c.device) for c in latest if c.status == "ok"}
-    named = bool(manifest.spec.contenders)
-    missed = any(c.status == "unavailable" and (named or (c.host, c.device) not in reached) for c in latest)
-    return int("ok" not in statuses or bool(statuses & set(FAULTS)) or missed)
+    statuses = {cell.status for cell in latest_cells(run.cells)}
+    return int("ok" not in statuses or bool(statuses & set(FAULTS)) or bool(missing(run)))
