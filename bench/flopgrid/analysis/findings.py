@@ -9,6 +9,7 @@ import pandas as pd
 from flopgrid.analysis import steps
 from flopgrid.analysis.table import rows_of
 from flopgrid.analysis.words import figure, listed, times
+from flopgrid.spec.names import BANDWIDTH
 
 MOST_COLUMNS = 6
 
@@ -16,6 +17,8 @@ MOST_COLUMNS = 6
 def _where(entry: Any) -> str:
     if entry.workload == "matmul":
         return f"{entry.precision} {entry.item}".strip()
+    if entry.workload in BANDWIDTH:
+        return f"{entry.workload} bandwidth"
     return f"{entry.workload} {entry.precision}" + (
         "" if entry.item == steps.TOTAL or entry.kind == "train" else f" {entry.item}"
     )
