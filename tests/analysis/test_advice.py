@@ -87,6 +87,13 @@ def test_the_proxy_check(tmp_path):
     assert "The worst is bilstm" in findings
 
 
+def test_the_proxy_is_not_blamed_for_noise(tmp_path):
+    apart = training("jax", 440)
+    apart.race = "another"
+    made_up.write(tmp_path, [cell("torch", 100), cell("jax", 99), training("torch", 320), apart])
+    assert [row["verdict"] for row in rows("proxy", tmp_path)] == ["unclear"]
+
+
 def test_two_runs_must_differ_by_more_than_drift_and_their_differences_are_listed(tmp_path):
     made_up.write(
         tmp_path / "a", [cell(name, 100, race="a") for name in ("torch", "jax", "tf")], packages={"torch": "2.12"}

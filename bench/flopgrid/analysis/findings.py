@@ -33,7 +33,7 @@ def _sentences(leaders: pd.DataFrame) -> list[str]:
         level: dict[str, list[str]] = {}
         for entry in rows_of(leaders[leaders["outcome"] == outcome]):
             level.setdefault(listed(sorted([str(entry.row), *str(entry.rivals).split(", ")])), []).append(_where(entry))
-        found += [wording.format(names, listed(places)) for names, places in list(level.items())[:4]]
+        found += [wording.format(names, listed(places)) for names, places in list(level.items())[:6]]
     return found
 
 
@@ -41,7 +41,7 @@ def _across_devices(best: pd.DataFrame) -> list[str]:
     plain = best[(best["workload"] == "matmul") & (best["status"] == "ok")]
     if plain["column"].nunique() < 2:
         return []
-    top = max(rows_of(plain), key=lambda entry: entry.speed)
+    top = rows_of(plain.nlargest(1, "speed"))[0]
     return [f"The highest speed is {figure(top.speed)} GFLOP/s, by {top.row} in {top.precision} on {top.column}."]
 
 

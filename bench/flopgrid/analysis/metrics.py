@@ -38,7 +38,7 @@ METRICS = {
         "share of peak",
         lambda best: best["share_of_peak"],
         lambda share: f"{share:.0%}" if share >= 0.095 else f"{share:.1%}",
-        "its peak is not known. Add the hardware with --hardware FILE",
+        "its peak is not known: it is emulated, or the hardware is not in the catalogue (--hardware FILE adds it)",
         lambda best: np.where(best["peak_basis"] == "estimate", "estimate", ""),
     ),
     "error": Metric(

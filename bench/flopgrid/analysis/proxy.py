@@ -7,7 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from flopgrid.analysis.compare import speedup
 from flopgrid.analysis.table import rows_of
+from flopgrid.analysis.verdict import Speedup
 from flopgrid.analysis.words import listed, times
 
 COLUMNS = ("model", "between", "a", "b", "predicted", "measured", "verdict", "a_share", "b_share", "held_fixed")
@@ -16,10 +18,13 @@ MISLEADS = 2.0  # or by at least this one, or point opposite ways
 _AXES = {"contenders": 0, "precisions": 1, "devices": 2}
 
 
-def _verdict(predicted: float, measured: float) -> str:
+def _verdict(predicted: float, measured: float, noise: Speedup) -> str:
+    """`noise` is the two training cells' own comparison, of which only the interval's width is used."""
     gap = max(predicted / measured, measured / predicted)
     if gap <= HOLDS:
         return "holds"
+    if measured * noise.low / noise.value <= predicted <= measured * noise.high / noise.value:
+        return "unclear"
     return "misleads" if gap >= MISLEADS or (predicted > 1) != (measured > 1) else "rough"
 
 
@@ -28,6 +33,9 @@ def proxy_check(best: pd.DataFrame) -> pd.DataFrame:
 
     A share is the model's FLOP/s over its contender's best matmul.
     """
+    if not (best["kind"] == "train").any():
+        return pd.DataFrame(columns=list(COLUMNS))
+    several = best["column"].nunique() > 1
     measured = best[best["status"] == "ok"].sort_values("speed", kind="stable")
     matmul = {(e.row, e.precision, e.column): e.speed for e in rows_of(measured[measured["workload"] == "matmul"])}
     models: dict[str, dict[tuple[Any, ...], Any]] = defaultdict(dict)
@@ -46,9 +54,18 @@ def proxy_check(best: pd.DataFrame) -> pd.DataFrame:
                 if a != b:
                     ratios = matmul[b] / matmul[a], second.speed / entries[a].speed
                     shares = entries[a].gflops / matmul[a], second.gflops / matmul[b]
-                    shown = fixed if best["column"].nunique() > 1 or between == "devices" else fixed[:-1]
+                    shown = fixed if several or between == "devices" else fixed[:-1]
                     rows.append(
-                        (model, between, a[axis], b[axis], *ratios, _verdict(*ratios), *shares, ", ".join(shown))
+                        (
+                            model,
+                            between,
+                            a[axis],
+                            b[axis],
+                            *ratios,
+                            _verdict(*ratios, speedup(entries[a].cell, second.cell)),
+                            *shares,
+                            ", ".join(shown),
+                        )
                     )
     return pd.DataFrame(rows, columns=list(COLUMNS))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any
@@ -65,7 +66,8 @@ def objects(values: Iterable[Any], count: int) -> Any:
 
 def rows_of(table: pd.DataFrame) -> list[Any]:
     """The rows as named tuples, which are far quicker to loop over than the table."""
-    return list(table.itertuples())
+    row = namedtuple("row", list(table.columns), rename=True)  # type: ignore[misc]
+    return list(map(row._make, zip(*(column.tolist() for _, column in table.items()), strict=True)))
 
 
 def _suffix(run: Run, environment: Environment) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -84,6 +85,7 @@ def _dispatch(words: list[str]) -> int:
         print(f"flopgrid {__version__}")
         return 0
     module, args = parse(words)
+    gc.set_threshold(200_000)  # at the default, the collector walks a large run's cells again and again as they load
     code: int = module.execute(args)
     sys.stdout.flush()
     return code

@@ -85,8 +85,8 @@ def _heat(values: list[float]) -> Callable[[float], float]:
     """By logarithm: speeds in one matrix differ a thousandfold."""
     logs = [math.log(value) for value in values if value > 0]
     low, high = min(logs, default=0), max(logs, default=0)
-    low = min(low, high - 1)
-    return lambda value: (math.log(value) - low) / (high - low) if value > 0 else 0
+    low = max(min(low, high - 1), high - 4)  # one very slow kernel must not make all the others look alike
+    return lambda value: max(0, math.log(value) - low) / (high - low) if value > 0 else 0
 
 
 def _position(choices: tuple[str, ...], name: str) -> int:

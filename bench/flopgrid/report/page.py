@@ -162,13 +162,16 @@ class Report:
             ),
             Section(
                 "Speed against size",
-                "Bands are 95% intervals of the median.",
+                "Bands are 95% intervals of the median. Frameworks took turns at each "
+                "size, but sizes did not, so a dip "
+                "that all of them share is the machine's.",
                 charts=_per_device(cells, charts.speed_by_size),
                 sheets=_ratio_sheets(cells),
             ),
             Section(
                 "Speed against accuracy",
-                "The error is the product's own, against float64 on the same rounded operands.",
+                "The error is the product's own, against float64 on the same rounded operands. It leaves out the "
+                "rounding of the inputs, which costs fp8 and int8 the most: the chain workload shows that.",
                 charts=_per_device(best, charts.speed_by_accuracy),
             ),
             Section(
