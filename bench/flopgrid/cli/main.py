@@ -93,7 +93,8 @@ def _dispatch(words: list[str]) -> int:
 
 def complain(error: object) -> None:
     text = escape.terminal(str(error))
-    print(f"flopgrid: {text}{'' if text.endswith(('.', '?')) else '.'}", file=sys.stderr)
+    copied = "--resume" in text or "/" in text.rpartition(" ")[2]  # a full stop would become part of the path
+    print(f"flopgrid: {text}{'' if copied or text.endswith(('.', '?')) else '.'}", file=sys.stderr)
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
+import shlex
 import threading
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
@@ -89,7 +90,7 @@ class RunWriter:
         except OSError as error:
             raise FlopgridError(
                 f"cannot write to {self.folder}: {error.strerror}. What was measured so far is safe. "
-                f"Make room, then: flopgrid run --resume {self.folder}"
+                f"Make room, then: flopgrid run --resume {shlex.quote(str(self.folder))}"
             ) from None
 
     def _append(self, name: str, data: bytes) -> None:
