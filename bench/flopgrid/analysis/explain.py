@@ -28,6 +28,10 @@ def _unit(entry: Any) -> str:
     return {"cpu": "CPU", "tpu": "TPU"}.get(entry.env.device.kind, "GPU")
 
 
+def _crowded(entry: Any) -> bool:
+    return bool(entry.device == "cpu" and entry.other_cores > max(NOISY_CORES, 0.05 * entry.threads))
+
+
 def _far_slower(entries: Entries) -> Iterator[str]:
     races: dict[Any, Entries] = {}
     for entry in entries:
@@ -45,6 +49,8 @@ def _far_slower(entries: Entries) -> Iterator[str]:
                 cause = f"it is {e.cell.computed}"
             elif e.arithmetic == "emulated" and not 0 < own < 2 * e.speed:  # unless its fp32 is about as slow
                 cause = f"this {_unit(e)} has no {e.precision} instructions, and {e.framework}'s fallback is slow"
+            elif _crowded(e):  # a pool that spins while it waits collapses when it loses a core
+                continue
             else:
                 cause = f"its kernel suits this {'model' if e.kind == 'train' else 'shape'} or hardware badly"
             advice = f"use fp32 ({figure(own / e.speed, 2)}× as fast)" if own > 2 * e.speed else f"use {leader.row}"
@@ -109,10 +115,10 @@ def _cores(entries: Entries) -> Iterator[str]:
 
 
 def _noise(entries: Entries) -> Iterator[str]:
-    if noisy := [e for e in entries if e.other_cores > max(NOISY_CORES, 0.05 * e.threads) and e.device == "cpu"]:
+    if noisy := [e for e in entries if _crowded(e)]:
         yield (
-            f"Something else used up to {max(e.other_cores for e in noisy):.1f} cores during {_names(noisy)}. Verdicts "
-            "hold, because contenders took turns, but speeds read low. Repeat on an idle machine."
+            f"Something else used up to {max(e.other_cores for e in noisy):.1f} cores during {_names(noisy)}. Speeds "
+            "read low, and verdicts say who copes best with that. Repeat on an idle machine."
         )
     if drifting := [e for e in entries if abs(e.drift) > DRIFT]:
         yield (

@@ -101,7 +101,7 @@ def _products(settings: dict[str, Any]) -> tuple[Case, ...]:
 def load_spec(name: str | Path | None = None, **options: object) -> Spec:
     """The built-in spec or file `name`, with `options` in place of its keys. None and "" mean not given."""
     given = {key: value for key, value in options.items() if value is not None and value != ""}
-    overrides = _read(given, lambda key: f"--{key.replace('_', '-')}: " if KEY.find(key) else "")
+    overrides = _read(given, lambda key: f"{key}: " if KEY.find(key) else "")
     from_file = _read_file(name) if name else {}
     settings = {**from_file, **overrides}
 
