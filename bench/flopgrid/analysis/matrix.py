@@ -69,7 +69,7 @@ def _outcome(entries: list[dict[str, Any]], cells: dict[str, dict[int, Cell]]) -
 
 
 def _with_outcomes(best: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
-    measured = table[table["status"] == "ok"]
+    measured = table.loc[table["status"] == "ok", [*RACE, "row", "case_id", "cell"]]
     cells: dict[Any, dict[str, dict[int, Cell]]] = defaultdict(lambda: defaultdict(dict))
     for *key, row, case, cell in zip(
         *(measured[name].tolist() for name in (*RACE, "row", "case_id", "cell")), strict=True
@@ -94,16 +94,20 @@ def matrix(table: pd.DataFrame, sizes: Sequence[Shape] = ()) -> pd.DataFrame:
     table = newest(table)
     if sizes:
         table = _only(table, sizes)
-    table = pd.concat([table, steps.totals(table)], ignore_index=True) if not sizes else table.reset_index(drop=True)
+    elif len(totals := steps.totals(table)):
+        table = pd.concat([table, totals])
+    table = table.reset_index(drop=True)
     crowded = table.groupby("workload")["case_id"].transform("nunique") > MOST_ITEMS
     by_case = ((table["workload"] != "matmul") & ~crowded) | (table["size"] == steps.TOTAL) | bool(sizes)
     table = table.assign(item=np.where(by_case, table["size"], table["layout"]), first=np.arange(len(table)))
 
     entry = [*RACE, "row", "framework"]
     table["first"] = table.groupby(entry, sort=False)["first"].transform("min")
-    ordered = table.assign(rank=table["status"].map(_GAP_ORDER).fillna(9))
+    ordered = table[["first", "status", "speed", "size", "reason"]].assign(
+        rank=table["status"].map(_GAP_ORDER).fillna(9)
+    )
     ordered = ordered.sort_values(["rank", "speed"], ascending=[True, False], kind="stable")
-    best = ordered.drop_duplicates("first").sort_values("first").reset_index(drop=True)
+    best = table.loc[ordered.drop_duplicates("first").sort_values("first").index].reset_index(drop=True)
 
     faults = ordered[ordered["status"].isin(FAULTS)].drop_duplicates("first")
     notes = {

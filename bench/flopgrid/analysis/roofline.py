@@ -11,6 +11,7 @@ from flopgrid.spec.model import PRODUCT_KINDS
 from flopgrid.store.records import Environment
 
 OVERHEAD_SHARE = 0.25  # of a call's time that an empty call takes, from which the cell says little about arithmetic
+_BOUNDS = np.array(["", "overhead", "memory", "compute"], object)
 
 
 def _published_bandwidth(environment: Environment) -> float:
@@ -19,7 +20,8 @@ def _published_bandwidth(environment: Environment) -> float:
 
 
 def with_limits(table: pd.DataFrame) -> pd.DataFrame:
-    places = table.drop_duplicates(["place_id", "precision"])
+    keys = ["place_id", "precision"]
+    places = table[[*keys, "env", "run_index", "column"]].drop_duplicates(keys)
     # Workers measure the clock as they start, side by side: the highest reading of a run is the undisturbed one.
     clocks = pd.Series([env.clock_ghz for env in places["env"]], places.index, float)
     clocks = clocks.groupby([places["run_index"], places["column"]]).transform("max").fillna(0)
@@ -27,12 +29,12 @@ def with_limits(table: pd.DataFrame) -> pd.DataFrame:
         peaks.peak(env.device, precision, env.threads, ghz)
         for env, precision, ghz in zip(places["env"], places["precision"], clocks, strict=True)
     ]
-    limits = places[["place_id", "precision"]].assign(
+    limits = places[keys].assign(
         peak_gflops=np.array([peak.gflops if peak else np.nan for peak in found], float),
         peak_basis=[peak.basis if peak else "" for peak in found],
         roof_gbps=np.array([_published_bandwidth(env) for env in places["env"]], float),
     )
-    table = table.merge(limits, on=["place_id", "precision"], how="left")
+    table = table.assign(**table[keys].merge(limits, on=keys, how="left").drop(columns=keys))
 
     measured = table["gbps"].where(table["kind"] == "memory").astype(float).groupby(table["column"]).transform("max")
     peak = table["peak_gflops"] * table["devices"].where(table["device"] != "cpu", 1)  # logical CPUs share one
@@ -47,8 +49,7 @@ def with_limits(table: pd.DataFrame) -> pd.DataFrame:
             (table["kind"] == "memory") | (intensity < ridge),
             (intensity >= ridge) | (intensity >= np.where(table["device"] == "cpu", 100, 1500)),
         ],
-        ["", "overhead", "memory", "compute"],
-        "",
+        [0, 1, 2, 3],
     )
     return table.assign(
         peak_gflops=peak,
@@ -56,5 +57,5 @@ def with_limits(table: pd.DataFrame) -> pd.DataFrame:
         intensity=intensity,
         roof_gbps=roof,
         roof_measured=measured.notna(),
-        bound=bound,
+        bound=_BOUNDS[bound],
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import namedtuple
 from collections.abc import Iterable
+from dataclasses import fields
 from operator import attrgetter
 from typing import Any
 
@@ -53,11 +54,13 @@ COLUMNS = (
 """What users get. The table has more for the analyses: `cell`, `env`, `case`, `case_id`, `row`, `column`, `speed`..."""
 
 SAME_CELL = ["row", "framework", "column", "case_id"]
+_UNITS = np.array(["GFLOP/s", "samples/s", "epochs/h", "GB/s"], object)
 _NOWHERE = Environment("", Device(""))
 
 
 def _frame(records: list[Any], names: tuple[str, ...], dtype: Any = None) -> pd.DataFrame:
-    return pd.DataFrame(list(map(attrgetter(*names), records)), columns=list(names), dtype=dtype)
+    rows = list(map(attrgetter(*names), records))
+    return pd.DataFrame(np.array(rows, dtype) if dtype else rows, columns=list(names), dtype=dtype, copy=False)
 
 
 def objects(values: Iterable[Any], count: int) -> Any:
@@ -85,15 +88,17 @@ def _column(device: str, hardware: str, platform: str) -> str:
 def cells_table(runs: list[Run]) -> pd.DataFrame:
     """One row per cell and run. Where a run has a cell twice, as after a resume, its later line counts."""
     cells = [cell for run in runs for cell in run.cells]
-    case_ids: dict[Case, int] = {}
-    case_of = [case_ids.setdefault(cell.case, len(case_ids)) for cell in cells]
+    numbers: dict[object, int] = {}  # by a case's fields: a dataclass's own hash is several times slower
+    fields_of = attrgetter(*(f"case.{field.name}" for field in fields(Case)))
+    case_of = [numbers.setdefault(key, len(numbers)) for key in map(fields_of, cells)]
+    distinct = list({number: cell.case for number, cell in zip(case_of, cells, strict=True)}.values())
     places: dict[tuple[int, str], int] = {}
     place_of = [
         places.setdefault((i, cell.environment), len(places)) for i, run in enumerate(runs) for cell in run.cells
     ]
     environments = [runs[i].environments.get(name, _NOWHERE) for i, name in places]
 
-    cases = _frame(list(case_ids), (*_CASE, "bytes")).assign(case=objects(case_ids, len(case_ids)))
+    cases = _frame(distinct, (*_CASE, "bytes")).assign(case=objects(distinct, len(distinct)))
     settings = _frame(environments, _ENVIRONMENT).assign(
         env=objects(environments, len(places)),
         run=[runs[i].manifest.id for i, _ in places],
@@ -113,7 +118,8 @@ def cells_table(runs: list[Run]) -> pd.DataFrame:
         ),
         column=objects((_column(cell.device, cell.hardware, cell.platform) for cell in cells), len(cells)),
     )
-    table = table.drop_duplicates(["run_index", "host", *SAME_CELL], keep="last").reset_index(drop=True)
+    if (superseded := table.duplicated(["run_index", "host", *SAME_CELL], keep="last")).any():
+        table = table[~superseded].reset_index(drop=True)
     return scaling.with_efficiency(roofline.with_limits(_with_speeds(table)))
 
 
@@ -122,6 +128,7 @@ def _with_speeds(table: pd.DataFrame) -> pd.DataFrame:
     flops = table["flops"].where(table["flops"] > 0)
     product, training = table["kind"].isin(PRODUCT_KINDS), table["kind"] == "train"
     gflops, gbps = flops / seconds / 1e9, (table["bytes"] / seconds / 1e9).where(table["bytes"] > 0)
+    epoch = table["kind"] == "epoch"
     samples = (table["batch"] / seconds).where(training)
     return table.assign(
         median_s=seconds,
@@ -130,13 +137,15 @@ def _with_speeds(table: pd.DataFrame) -> pd.DataFrame:
         gflops_high=gflops * seconds / table["low_s"],
         gbps=gbps,
         samples_per_s=samples,
-        speed=np.select([product, training, table["kind"] == "epoch"], [gflops, samples, 3600 / seconds], gbps),
-        unit=np.select([product, training, table["kind"] == "epoch"], ["GFLOP/s", "samples/s", "epochs/h"], "GB/s"),
+        speed=np.select([product, training, epoch], [gflops, samples, 3600 / seconds], gbps),
+        unit=_UNITS[np.select([product, training, epoch], [0, 1, 2], 3)],
     )
 
 
 def newest(table: pd.DataFrame) -> pd.DataFrame:
     """Each cell once. The newest measurement counts; a later run that did not try the cell does not hide it."""
     tried = table["status"].isin(("ok", "wrong_result", "failed"))
-    ordered = table.assign(tried=tried).sort_values(["tried", "time"], kind="stable")
-    return ordered.drop_duplicates(SAME_CELL, keep="last").drop(columns="tried").sort_index()
+    if not table.duplicated(SAME_CELL).any():
+        return table
+    ordered = table[[*SAME_CELL, "time"]].assign(tried=tried).sort_values(["tried", "time"], kind="stable")
+    return table.loc[ordered.drop_duplicates(SAME_CELL, keep="last").index.sort_values()]

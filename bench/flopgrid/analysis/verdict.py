@@ -54,7 +54,7 @@ def median_interval(values: Sequence[float]) -> tuple[float, float, float]:
 
 def round_times(rounds: Sequence[Sequence[float]]) -> list[float]:
     """The round is the unit: samples taken in a row are not independent."""
-    return [statistics.median(samples) for samples in rounds]
+    return [samples[0] if len(samples) == 1 else statistics.median(samples) for samples in rounds]
 
 
 def unpaired(a: tuple[float, float, float], b: tuple[float, float, float], drift: float) -> Speedup:

@@ -51,7 +51,7 @@ class Catalogue(msgspec.Struct, forbid_unknown_fields=True):
         return next((entry for entry in self.device if name in entry.names), None)
 
     def find_core(self, *names: str) -> Core | None:
-        return next((core for core in self.core if set(names) & set(core.names)), None)
+        return next((core for core in self.core for name in names if name in core.names), None)
 
 
 def _read(path: Path) -> Catalogue:

@@ -67,21 +67,22 @@ class Terminal:
             for i, lines in enumerate(header)
         ]
 
-        def line(texts: list[str], tones: list[str], columns: list[int]) -> None:
+        def line(shown: list[tuple[int, str, str]]) -> None:
+            """Each is a column's number, its text and its tone."""
             parts = []
-            for i in columns:
-                pad, text = " " * (widths[i] - cell_len(texts[i])), self._styled(texts[i], tones[i])
-                parts.append(text + pad if i < sheet.keys or i in sheet.left else pad + text)
-            if any(texts[i] for i in columns):
+            for i, text, tone in shown:
+                pad, styled = " " * (widths[i] - cell_len(text)), self._styled(text, tone)
+                parts.append(styled + pad if i < sheet.keys or i in sheet.left else pad + styled)
+            if any(text for _, text, _ in shown):
                 print(_GAP.join(parts).rstrip(), file=self.stream)
 
         for columns in self._splits(widths, sheet.keys):
             self.blank()
-            for up in range(max(map(len, header), default=0), 0, -1):
-                line([lines[-up] if up <= len(lines) else "" for lines in header], ["title"] * len(header), columns)
+            for up in range(max((len(header[i]) for i in columns), default=0), 0, -1):
+                line([(i, header[i][-up] if up <= len(header[i]) else "", "title") for i in columns])
             for row in rows:
-                line([box.text for box in row], [box.tone for box in row], columns)
-                line([box.under for box in row], ["under"] * len(row), columns)
+                line([(i, row[i].text, row[i].tone) for i in columns])
+                line([(i, row[i].under, "under") for i in columns])
         if sheet.notes:
             self.blank()
             self.paragraphs(sheet.notes)

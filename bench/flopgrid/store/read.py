@@ -35,9 +35,9 @@ class _Version(msgspec.Struct):
 
 
 def _sound(record: object) -> bool:
-    if not isinstance(record, Cell) or record.status != "ok":
+    if type(record) is not Cell or record.status != "ok":
         return True
-    return all(seconds is not None and seconds > 0 for seconds in (record.median_s, record.low_s, record.high_s))
+    return min(record.median_s or 0, record.low_s or 0, record.high_s or 0) > 0
 
 
 def _lines(path: Path, kind: type[T], warn: Warn) -> Iterator[T]:
