@@ -160,10 +160,10 @@ class Entrant:
             self.waited_s += reply["compiling_s"]
         return reply
 
-    def prepare(self, case: Case, allowance_s: float, pilot: bool = False) -> Reply:
+    def prepare(self, case: Case, allowance_s: float, pilot: bool = False, favourite: str = "") -> Reply:
         order = {key: value for key, value in asdict(case).items() if key in _ORDERED}
         order.update(seed=self.spec.seed, timeout_s=self.spec.timeout)
-        ask = partial(self.ask, "prepare", **order, allowance_s=allowance_s, pilot=pilot)
+        ask = partial(self.ask, "prepare", **order, allowance_s=allowance_s, pilot=pilot, favourite=favourite)
         try:
             return ask()
         except NoSpeed as problem:

@@ -75,10 +75,24 @@ def _wants_more(lane: Lane, racing: list[Lane], spec: Spec, elapsed_s: float, al
     return undecided and elapsed_s < allowance_s
 
 
+def prepare_all(lanes: list[Lane], case: Case, allowance_s: float) -> None:
+    """Each contender is tuned against the last choice made in its framework, and once more if it then differs. So two
+    keep different variants only if each has shown twice that its own is better for it, and a verdict between them is
+    not about the luck of their tuning."""
+    favourites: dict[tuple[str, str, bool], str] = {}
+    for again in (False, True):
+        for lane in lanes:
+            seat = lane.entrant.seat
+            kin = seat.contender.framework, seat.contender.mode, seat.tuning
+            favourite = favourites.get(kin, "")
+            if not again or lane.facts.get("variant", favourite) != favourite:
+                lane.facts = lane.ask(lane.entrant.prepare, case, allowance_s, favourite=favourite)
+                favourites[kin] = lane.facts.get("variant", favourite)
+
+
 def race(lanes: list[Lane], case: Case, spec: Spec, allowance_s: float, shuffler: random.Random) -> None:
     """Fills in the lanes. A worker that fails leaves the others racing."""
-    for lane in lanes:
-        lane.facts = lane.ask(lane.entrant.prepare, case, allowance_s=min(max(allowance_s / 4, 0.15), spec.timeout / 8))
+    prepare_all(lanes, case, min(max(allowance_s / 4, 0.15), spec.timeout / 8))
     racing = [lane for lane in lanes if not lane.problem]
     heavy = bool(racing) and racing[0].entrant.seat.device.kind != "cpu"
     heavy = heavy and min(lane.facts["call_s"] for lane in racing) > HEAT_CALL_S

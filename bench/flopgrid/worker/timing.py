@@ -57,6 +57,13 @@ class Loop:
         self.calls = max(1, min(math.ceil(self.backend.sample_s / self.call_s), 10 * self.calls, 100_000))
         return self.call_s
 
+    def fill_batch(self) -> None:
+        """Sample until a batch is about as long as it will get. A short one reads slow, on cold caches."""
+        calls = 0
+        while self.calls > 2 * calls:
+            calls = self.calls
+            self.sample()
+
     def warm_up(self, allowance_s: float) -> bool:
         """Sample until times stop falling, or for as long as allowed. True if they settled."""
         deadline = perf_counter() + allowance_s

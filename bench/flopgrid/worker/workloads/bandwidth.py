@@ -42,7 +42,7 @@ def prepare(backend: Backend, order: Order, tuner: Tuner) -> Job:
 
     names = list(kernels) if backend.config.tuning else list(kernels)[:1]
     makers: dict[str, Maker] = {name: partial(Loop, backend, kernels[name], [arguments]) for name in names}
-    search = tuner.search(order.kind, a.size, makers, order.allowance_s)
+    search = tuner.search(order.kind, a.size, makers, order)
     name, loop = search.winner(check)
-    facts = {**search.facts(name), "setup_s": setup_s}
+    facts = {**search.facts(), "setup_s": setup_s}
     return Job(loop, partial(check, loop), facts, not name.startswith("eager"), awaited=order.kind != "from_device")

@@ -107,10 +107,10 @@ def prepare(backend: Backend, order: Order, tuner: Tuner) -> Job:
     tolerance = _tolerance(precision, order.k, order.depth)
     makers: dict[str, Maker] = {name: partial(make, *variant) for name, variant in variants.items()}
     work = 2.0 * order.m * order.n * order.k * order.batch * order.depth
-    search = tuner.search(precision.name, work, makers, order.allowance_s)
+    search = tuner.search(precision.name, work, makers, order)
     name, loop = search.winner(lambda loop: _prove(backend, loop, product, reference, tolerance, order.depth))
     facts = {
-        **search.facts(name),
+        **search.facts(),
         "operands": operands.fingerprint(a, b),
         "setup_s": setup_s,
         "empty_call_s": empty_calls[name],

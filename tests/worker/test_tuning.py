@@ -1,0 +1,99 @@
+"""The real search and timing loop, on a simulated clock."""
+
+import random
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+
+from flopgrid.scheduling.race import Lane, prepare_all
+from flopgrid.spec.model import Contender
+from flopgrid.worker import backends, timing, tuning
+from flopgrid.worker.backends.base import Config
+from flopgrid.worker.workloads.base import Order
+
+# As TensorFlow's are at 1024³: several close to the first, on both sides of the 5% that a challenger needs.
+CLOSE = {"a": 15.0, "b": 15.2, "c": 14.4, "d": 14.1, "e": 16.5, "f": 17.5, "g": 15.5, "h": 18.0}
+
+
+class Machine:
+    """If `busy`, a neighbour halves its speed on and off, for 0.1 to 1 s at a time."""
+
+    def __init__(self, monkeypatch, seed=0, busy=False):
+        self.now, self.random, self.busy, self.on, self.until = 0.0, random.Random(seed), busy, bool(seed % 2), 0.0
+        for module in (timing, tuning):
+            monkeypatch.setattr(module, "perf_counter", lambda: self.now)
+
+    def work(self, milliseconds):
+        if self.busy:
+            if self.now >= self.until:
+                self.on, self.until = not self.on, self.now + self.random.uniform(0.1, 1)
+            milliseconds *= (1 + self.on) * self.random.lognormvariate(0, 0.1 if self.on else 0.03)
+        self.now += milliseconds / 1000
+
+
+class Worker:
+    """Has as much of an entrant as tuning needs. Each variant takes its milliseconds, after 100 to compile it once."""
+
+    waited_s = 0
+
+    def __init__(self, machine, variants, framework="tf"):
+        self.machine, self.variants, self.tuner, self.called = machine, variants, tuning.Tuner(), []
+        self.seat = SimpleNamespace(contender=Contender("x", framework), tuning=True)
+        self.backend = backends.load(Config("numpy", "cpu", 1))
+
+    def call(self, name, size):
+        self.machine.work(self.variants[name] * size + 100 * ((name, size) not in self.called))
+        self.called.append((name, size))
+
+    def prepare(self, size=1, allowance_s=1.3, favourite=""):
+        makers = {name: partial(timing.Loop, self.backend, self.call, [(name, size)]) for name in self.variants}
+        order = Order("product", "fp32", size, allowance_s=allowance_s, favourite=favourite)
+        search = self.tuner.search("fp32", size, makers, order)
+        return {**search.facts(), "first_call_s": search.winner(lambda loop: None)[1].first_call_s}
+
+
+def prepared(*workers):
+    lanes = [Lane(worker) for worker in workers]
+    prepare_all(lanes, 1, 1.3)
+    return [lane.facts for lane in lanes]
+
+
+def chosen(*workers):
+    return [facts["variant"] for facts in prepared(*workers)]
+
+
+@pytest.mark.parametrize(("rival", "winner"), [(9.6, "plain"), (9.4, "rival"), (1, "rival"), (100, "plain")])
+def test_a_rival_must_win_by_five_percent(monkeypatch, rival, winner):
+    assert Worker(Machine(monkeypatch), {"plain": 10, "rival": rival}).prepare()["variant"] == winner
+
+
+def test_a_variant_that_was_routed_on_small_operands_is_not_tried_on_large_ones(monkeypatch):
+    worker = Worker(Machine(monkeypatch), {"plain": 100, "rival": 1})
+    worker.prepare()
+    assert worker.prepare(size=8, allowance_s=100)["variant"] == "rival"
+    assert ("plain", 8) not in worker.called
+
+
+def test_beside_a_busy_neighbour_a_clear_best_is_found(monkeypatch):
+    found = [Worker(Machine(monkeypatch, seed, True), {**CLOSE, "g": 11}).prepare()["variant"] for seed in range(200)]
+    assert found.count("g") >= 180
+
+
+def test_beside_a_busy_neighbour_twins_choose_alike(monkeypatch):
+    machines = (Machine(monkeypatch, seed, busy=True) for seed in range(200))
+    found = [chosen(Worker(machine, CLOSE), Worker(machine, CLOSE)) for machine in machines]
+    assert sum(a != b for a, b in found) <= 2
+
+
+def test_the_first_twin_adopts_the_second_ones_choice_and_keeps_its_true_first_call(monkeypatch):
+    machine = Machine(monkeypatch)
+    first, second = prepared(Worker(machine, {"plain": 10, "rival": 10}), Worker(machine, {"plain": 10, "rival": 9}))
+    assert (first["variant"], second["variant"]) == ("rival", "rival")
+    assert first["first_call_s"] == pytest.approx(0.11)
+
+
+def test_each_keeps_a_variant_that_is_clearly_better_for_it(monkeypatch):
+    machine = Machine(monkeypatch)
+    old, new = Worker(machine, {"plain": 9, "rival": 10}), Worker(machine, {"plain": 10, "rival": 9})
+    assert chosen(old, new, Worker(machine, {"plain": 10, "rival": 10}, "jax")) == ["plain", "rival", "plain"]
