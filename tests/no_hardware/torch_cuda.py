@@ -1,6 +1,7 @@
 """torch's own CUDA shape and layout rules, applied to the backend's calls through fake CUDA tensors."""
 
 import torch
+import torch.backends.cudnn.rnn  # as the first RNN on a GPU does
 from torch._subclasses.fake_tensor import FakeTensorMode
 from worker.backends.base import Config, Product
 from worker.backends.torch_backend import TorchBackend
@@ -61,6 +62,7 @@ with FakeTensorMode():
 for name, expected in (("tf32", "tf32"), ("fp32", "ieee"), ("default", "none")):
     backend.set_precision(PRECISIONS[name])
     assert torch.backends.cuda.matmul.fp32_precision == expected
+    assert torch._C._get_fp32_precision_getter("cuda", "rnn") == ("ieee" if name == "fp32" else "tf32")
 assert not torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction
 print(
     f"torch {torch.__version__}: CUDA's rules accept {sorted(accepted)}; kernels for "

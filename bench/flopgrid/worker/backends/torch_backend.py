@@ -56,7 +56,8 @@ class TorchBackend(Backend):
         tf32 = precision.name == "tf32"  # out of the box, products are strict and only convolutions use TF32
         if hasattr(torch.backends, "fp32_precision"):  # from 2.9. It must not be mixed with the older flag
             matmul.fp32_precision = "tf32" if tf32 else "none" if precision.name == "default" else "ieee"
-            cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee" if precision.name == "fp32" else "tf32"
+            rnn = getattr(type(cudnn), "rnn", None) or cudnn.rnn  # in 2.10, a first RNN puts a module in its place
+            cudnn.conv.fp32_precision = rnn.fp32_precision = "ieee" if precision.name == "fp32" else "tf32"
         else:
             matmul.allow_tf32, cudnn.allow_tf32 = tf32, precision.name != "fp32"
         # By default cuBLAS may add partial sums in 16 bits, and the label says fp32.
