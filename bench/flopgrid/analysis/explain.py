@@ -103,7 +103,7 @@ def _cores(entries: Entries) -> Iterator[str]:
     idle = [
         e
         for e in on_cpu
-        if e.busy_cores < 0.6 * e.threads and e.median_s > 2e-3 and e.kind == "product"
+        if e.busy_cores < 0.6 * e.threads and e.median_s > 2e-3 and e.kind == "product" and not _crowded(e)
         and not (e.framework in scalar and e.cell.computed)
     ]  # fmt: skip
     if idle:

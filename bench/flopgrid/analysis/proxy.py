@@ -75,7 +75,8 @@ def proxy_findings(checked: pd.DataFrame) -> list[str]:
     for between, rows in checked.groupby("between", sort=False):
         counts = rows["verdict"].value_counts()
         always = [str(model) for model, own in rows.groupby("model", sort=False) if set(own["verdict"]) == {"holds"}]
-        text = f"Between {between}, matmul predicts training in {counts.get('holds', 0)} of {len(rows)} comparisons"
+        text = f"Between {between}, matmul predicts training in {counts.get('holds', 0)} of {len(rows)} comparison"
+        text += "s" * (len(rows) > 1)
         text += f" (always for {listed(always)})" * bool(always)
         wrong = rows[rows["verdict"] == "misleads"]
         if len(wrong):

@@ -30,6 +30,7 @@ GUIDE = "#888888"
 WIDTH, HEIGHT = 280, 190
 MOST_POINTS, MOST_BARS, MOST_SERIES = 40, 24, 12
 _EXACT = 1e-18  # where an error of zero is drawn on a logarithmic axis
+_ROOM_FOR_LABELS = {"left": 30, "right": 5, "top": 5, "bottom": 5}  # a browser's font may be wider than Vega's
 _DASHES = ([1, 0], [5, 3], [2, 2], [8, 3, 2, 3])
 
 
@@ -229,7 +230,7 @@ def relative_bars(rows: pd.DataFrame) -> Iterator[Chart]:
             "bar:N",
             title=None,
             sort=alt.EncodingSortField("order", op="min"),
-            axis=alt.Axis(labelLimit=170, ticks=False),
+            axis=alt.Axis(labelLimit=190, ticks=False),
         )
         x = alt.X(
             "ratio:Q",
@@ -249,5 +250,5 @@ def relative_bars(rows: pd.DataFrame) -> Iterator[Chart]:
         yield Chart(
             f"{work_title(rows.iloc[0])}: {measure}",
             f"1× is {against}",
-            drawing.properties(width=WIDTH - 50, height=height),
+            drawing.properties(width=WIDTH - 50, height=height, padding=_ROOM_FOR_LABELS),
         )

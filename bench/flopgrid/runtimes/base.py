@@ -43,9 +43,13 @@ class Seat:
             "devices": self.devices,
         }
 
+    @property
+    def stack_title(self) -> str:
+        return f"{self.stack.name} at {self.contender.version}" if self.contender.version else self.stack.name
+
     def state(self, ready: bool, verb: str) -> str:
-        name = f"{self.stack.name} at {self.contender.version}" if self.contender.version else self.stack.name
-        return f"{name}: " + ("ready" if ready else f"the first run will {verb} it (up to {self.stack.disk_gb:g} GB)")
+        to_do = f"the first run will {verb} it (up to {self.stack.disk_gb:g} GB)"
+        return f"{self.stack_title}: {'ready' if ready else to_do}"
 
     @property
     def pins(self) -> str:

@@ -63,16 +63,17 @@ class VenvRuntime(Runtime):
                 folder.parent.mkdir(parents=True, exist_ok=True)
                 with FileLock(f"{folder}.lock"):
                     if not is_ready(folder):
-                        self._create(seat.stack, pins, folder)
+                        self._create(seat, pins, folder)
             except OSError as error:
                 raise UnavailableError(
                     f"cannot write {folder}: {error.strerror}. Set FLOPGRID_CACHE to another folder"
                 ) from error
         return Installed(str(python_in(folder)), pins)
 
-    def _create(self, stack: Stack, pins: str, folder: Path) -> None:
+    def _create(self, seat: Seat, pins: str, folder: Path) -> None:
+        stack = seat.stack
         require_disk(stack, shutil.disk_usage(folder.parent).free, stack.disk_gb, "set FLOPGRID_CACHE to a larger disk")
-        self.say(f"Installing {stack.name} into a venv (once, up to {stack.disk_gb:g} GB)")
+        self.say(f"Installing {seat.stack_title} into a venv (once, up to {stack.disk_gb:g} GB)")
         shutil.rmtree(folder, ignore_errors=True)  # what an interrupted install left
         env = uv_environment(mirrors.pip_settings())
 
