@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import time
 from dataclasses import replace
 
 from flopgrid.scheduling import cells
@@ -15,7 +16,7 @@ from flopgrid.scheduling.scheduler import Done
 from flopgrid.spec.model import Case
 from flopgrid.store.write import RunWriter, now
 
-CONFIRMING = 0.1  # of the budget
+CONFIRMING = 0.16  # of the budget: half for rounds, and half for tuning, warm-up and checks
 
 
 class PeakRun(HostRun):
@@ -30,7 +31,7 @@ class PeakRun(HostRun):
                 if not lane.problem:
                     self.progress.now(f"confirming {case.title}")
                     entrant.close()  # a new process, so that none of the search's luck carries over
-                    race([lane], case, replace(spec, margin=0), CONFIRMING * seconds, random.Random(spec.seed))
+                    race([lane], case, replace(spec, margin=0), CONFIRMING / 2 * seconds, random.Random(spec.seed))
                     lane.facts["details"] = {"shapes_tried": found["tried"]}
                 made = cells.from_lanes(
                     [lane], case, "turns", {**self.where(column.device), "time": now()}, spec.timeout, []
@@ -40,7 +41,10 @@ class PeakRun(HostRun):
             entrant.close()
 
     def _search(self, entrant: Entrant, case: Case, seconds: float) -> dict[str, object]:
+        entrant.close()  # so that its start is timed: the confirmation pays for another
+        start = time.monotonic()
         entrant.ready()
+        seconds = max(seconds / 2, seconds - 2 * (time.monotonic() - start))
         search = Search(
             entrant, case, seconds, lambda text: self.progress.now(f"{entrant.name} {case.precision}: {text}")
         )
