@@ -38,13 +38,13 @@ class Worker:
     waited_s = 0
 
     def __init__(self, machine, variants, framework="tf"):
-        self.machine, self.variants, self.tuner, self.called = machine, variants, tuning.Tuner(), []
+        self.machine, self.variants, self.tuner, self.called = machine, variants, tuning.Tuner(), set()
         self.seat = SimpleNamespace(contender=Contender("x", framework), tuning=True)
         self.backend = backends.load(Config("numpy", "cpu", 1))
 
     def call(self, name, size):
         self.machine.work(self.variants[name] * size + 100 * ((name, size) not in self.called))
-        self.called.append((name, size))
+        self.called.add((name, size))
 
     def prepare(self, size=1, allowance_s=1.3, favourite=""):
         makers = {name: partial(timing.Loop, self.backend, self.call, [(name, size)]) for name in self.variants}
@@ -66,6 +66,12 @@ def chosen(*workers):
 @pytest.mark.parametrize(("rival", "winner"), [(9.6, "plain"), (9.4, "rival"), (1, "rival"), (100, "plain")])
 def test_a_rival_must_win_by_five_percent(monkeypatch, rival, winner):
     assert Worker(Machine(monkeypatch), {"plain": 10, "rival": rival}).prepare()["variant"] == winner
+
+
+@pytest.mark.parametrize(("milliseconds", "winner"), [(10, "eager+out"), (0.01, "eager")])
+def test_a_tie_goes_to_the_trick_unless_the_call_is_tiny(monkeypatch, milliseconds, winner):
+    worker = Worker(Machine(monkeypatch), dict.fromkeys(("eager+out", "eager"), milliseconds))
+    assert worker.prepare()["variant"] == winner
 
 
 def test_a_variant_that_was_routed_on_small_operands_is_not_tried_on_large_ones(monkeypatch):

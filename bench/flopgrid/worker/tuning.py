@@ -21,6 +21,7 @@ AHEAD, BEHIND, MOST_PAIRS = 4, 2, 12
 PAIR, DUEL, HASTY = 0.97, 0.95, 0.85
 ROUT = 3  # noise does not make one slow call this many times longer than another
 SHORT_CALL_S = 1e-3
+TINY_CALL_S = 1e-4  # a trick's own line of Python shows in a call this short, so there the plain call starts as holder
 
 Maker = Callable[[], Loop]
 
@@ -35,7 +36,7 @@ class Tuner:
     def search(self, family: str, work: float, makers: dict[str, Maker], order: Order) -> Search:
         names = sorted(makers, key=lambda name: name != order.favourite)
         first_calls = self._first_calls.setdefault(replace(order, favourite="", allowance_s=0, pilot=False), {})
-        search = Search({name: makers[name] for name in names}, first_calls)
+        search = Search(makers, first_calls)
         known = {name: self._rates[family, name] * work for name in names if (family, name) in self._rates}
         if order.favourite in known:  # there may be time for one variant only
             known[order.favourite] *= HASTY
@@ -50,13 +51,13 @@ class Tuner:
                 compile_s = search.admit(name)
                 if name in search.loops and search.loops[name].call_s > SHORT_CALL_S:  # worth compiling for
                     deadline += compile_s
-        search.choose(deadline)
+        search.choose(deadline, order.favourite)
         self._rates.update({(family, name): min(seen) / work for name, seen in search.samples.items()})
         return search
 
 
 class Search:
-    """The first variant that works holds the title until another beats it clearly."""
+    """One variant holds the title until another beats it clearly."""
 
     def __init__(self, makers: dict[str, Maker], first_calls: dict[str, float]) -> None:
         self.makers = makers
@@ -85,10 +86,12 @@ class Search:
         loop.first_call_s = self.first_calls.setdefault(name, loop.first_call_s)
         return compile_s
 
-    def choose(self, deadline: float) -> None:
+    def choose(self, deadline: float, favourite: str) -> None:
         if not self.loops:
             return
-        self.holder, *challengers = (name for name in self.makers if name in self.loops)
+        tiny = min(loop.call_s for loop in self.loops.values()) < TINY_CALL_S
+        working = (name for name in self.makers if name in self.loops)
+        self.holder, *challengers = sorted(working, key=lambda name: (name != favourite, tiny and "+" in name))
         for name in sorted(challengers, key=lambda name: self.samples[name][0]):  # time may run out on the last
             if self._beats_holder(name, deadline):
                 self.holder = name
