@@ -10,7 +10,7 @@ import tempfile
 import time
 
 import flopgrid
-from benchmarks.turns import entrant, take_turns, worker_turn
+from benchmarks.turns import entrant, take_turns, worker_turns
 from flopgrid.analysis import verdict
 from flopgrid.scheduling.peak import Search
 from flopgrid.spec.model import Case
@@ -50,7 +50,7 @@ def main() -> int:
     (grid, covered), (peak, reported) = grid_winner(), peak_winner()
     with entrant("torch") as first, entrant("torch") as second:
         second.ready()
-        times = take_turns([worker_turn(first, grid), worker_turn(second, peak)], 60)
+        times = take_turns([*worker_turns(grid, first), *worker_turns(peak, second)], 60)
     ratio = verdict.paired(
         *([seconds / case.flops for seconds in own] for own, case in zip(times, (grid, peak), strict=True))
     )

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import flopgrid
 from benchmarks import rivals
-from benchmarks.turns import entrant, program, take_turns, worker_turn
+from benchmarks.turns import entrant, program, take_turns, worker_turns
 from flopgrid.errors import UnavailableError
 from flopgrid.hardware.detect import detect
 from flopgrid.runtimes import engine
@@ -27,7 +27,7 @@ from flopgrid.spec.model import Case
 
 HERE = Path(__file__).parent
 FRAMEWORKS = ("torch", "tf", "jax", "numpy")
-PAIRS, ROUNDS = 2, 60  # fresh pairs of processes, because two processes differ slightly for their whole lives
+PAIRS, ROUNDS = 4, 60  # fresh pairs of processes, because two processes differ slightly for their whole lives
 _BURNER = """import random, time
 while True:
     until = time.monotonic() + random.uniform(0.1, 1)
@@ -133,7 +133,7 @@ def overhead() -> Iterator[Row]:
             with entrant(name) as worker, program(worker.installed.location, HERE / "bare_loop.py", name) as bare:
                 for size, ratios in over_bare.items():
                     bare(str(size))
-                    turns = [worker_turn(worker, square(size)), partial(bare, str(size))]
+                    turns = [*worker_turns(square(size), worker), partial(bare, str(size))]
                     ours, theirs, *limit = take_turns(turns + [partial(fma, "")] * (size == 1024), ROUNDS)
                     ratios[name] += [b / a for a, b in zip(ours, theirs, strict=True)]
                     if limit:
@@ -158,7 +158,7 @@ def containers() -> Iterator[Row]:
     for name in FRAMEWORKS * PAIRS:
         with entrant(name) as venv, entrant(name, "docker") as docker:
             docker.ready()
-            times = take_turns([worker_turn(worker, square(1024)) for worker in (venv, docker)], ROUNDS)
+            times = take_turns(worker_turns(square(1024), venv, docker), ROUNDS)
             ratios[name] += [a / b for a, b in zip(*times, strict=True)]
     medians, text = _listed(ratios)
     yield what, target, text, all(0.98 <= median <= 1.02 for median in medians)

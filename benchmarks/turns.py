@@ -9,13 +9,14 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from flopgrid.hardware.detect import detect
 from flopgrid.runtimes.choose import choose_runtime
 from flopgrid.scheduling.entrant import Entrant
 from flopgrid.scheduling.plan import plan_column
-from flopgrid.scheduling.race import Lane
+from flopgrid.scheduling.race import Lane, prepare_all
 from flopgrid.spec.load import load_spec
 from flopgrid.spec.model import Case
 from flopgrid.store.write import RunWriter, new_manifest
@@ -39,16 +40,19 @@ def entrant(framework: str, runtime: str = "venv") -> Iterator[Entrant]:
             made.close()
 
 
-def worker_turn(worker: Entrant, case: Case) -> Turn:
-    lane = Lane(worker, facts=worker.prepare(case, allowance_s=1.0))
-
-    def turn() -> float:
+def _turn(lane: Lane) -> float:
+    if not lane.problem:
         lane.take_turn()
-        if lane.problem:
-            raise lane.problem
-        return lane.times[-1]
+    if lane.problem:
+        raise lane.problem
+    return lane.times[-1]
 
-    return turn
+
+def worker_turns(case: Case, *workers: Entrant) -> list[Turn]:
+    """The workers are tuned together, as one run's contenders are."""
+    lanes = [Lane(worker) for worker in workers]
+    prepare_all(lanes, case, allowance_s=1.0)
+    return [partial(_turn, lane) for lane in lanes]
 
 
 @contextlib.contextmanager
