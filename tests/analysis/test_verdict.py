@@ -50,6 +50,18 @@ def test_a_real_difference_is_found_and_never_reversed(noise):
     assert not {"faster", "tie"} & set(found)
 
 
+def test_a_race_is_given_up_only_when_no_rounds_to_come_could_settle_it():
+    draw, given_up = random.Random(0), 0
+    for _ in range(200):
+        shift, spread = draw.uniform(-0.04, 0.04), draw.uniform(0.01, 0.1)
+        ratios = [math.exp(draw.gauss(shift, spread)) for _ in range(draw.randrange(8, 40))]
+        endings = ([*ratios, *[ratio] * (40 - len(ratios))] for ratio in (0.5, 1, 2))
+        could = any(verdict.paired(ending, [1] * 40).verdict(0.02) != "unclear" for ending in endings)
+        assert verdict.can_clear(ratios, [1] * len(ratios), 0.02, 40) == could
+        given_up += not could
+    assert 20 < given_up < 180
+
+
 def test_a_tie_needs_the_whole_interval_inside_the_margin():
     assert verdict.paired([1.0] * 8, [1.01] * 8).verdict(0.02) == "tie"
     assert verdict.paired([1.0] * 8, [1.0] * 7 + [1.05]).verdict(0.02) == "unclear"

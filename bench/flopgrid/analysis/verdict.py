@@ -71,5 +71,13 @@ def paired(a: Sequence[float], b: Sequence[float], drift: float = DRIFT_CPU) -> 
     return Speedup(*median_interval(ratios), rounds=len(ratios))
 
 
+def can_clear(a: Sequence[float], b: Sequence[float], margin: float, most_rounds: int) -> bool:
+    """Whether the paired verdict could still be other than unclear by `most_rounds`, if every round to come helped."""
+    ratios = [x / y for x, y in zip(a, b, strict=False)]
+    above, below = sum(r > 1 + margin for r in ratios), sum(r < 1 / (1 + margin) for r in ratios)
+    against_tie, against_faster, against_slower = max(above, below), len(ratios) - above, len(ratios) - below
+    return min(against_tie, against_faster, against_slower) <= _outliers(most_rounds)
+
+
 def drift_allowance(device: str) -> float:
     return DRIFT_CPU if device == "cpu" else DRIFT_ACCELERATOR

@@ -88,6 +88,7 @@ def _dispatch(words: list[str]) -> int:
     gc.set_threshold(200_000)  # at the default, the collector walks a large run's cells again and again as they load
     code: int = module.execute(args)
     sys.stdout.flush()
+    gc.freeze()  # or the interpreter spends a tenth of a second collecting, just before it exits
     return code
 
 

@@ -1,7 +1,8 @@
-"""One case: its contenders take shuffled turns until every verdict is clear, or the time is up."""
+"""One case: its contenders take shuffled turns until every verdict is clear, or cannot become so in the time left."""
 
 from __future__ import annotations
 
+import math
 import random
 import time
 from collections.abc import Callable
@@ -62,17 +63,19 @@ def _wants_more(lane: Lane, racing: list[Lane], spec: Spec, elapsed_s: float, al
     next_s = lane.turns_s * (rounds + 1) / rounds
     if rounds < FEWEST_ROUNDS:
         return next_s < spec.timeout / 4
-    undecided = any(
-        verdict.paired(lane.times, other.times).verdict(spec.margin) == "unclear"
+    undecided = [
+        other.times
         for other in racing
-        if other is not lane
-    )
+        if other is not lane and verdict.paired(lane.times, other.times).verdict(spec.margin) == "unclear"
+    ]
     if rounds < verdict.MIN_PAIRS:  # worth some overrun where a verdict hangs on it
         return next_s < (max(allowance_s * 2, spec.budget / 20) if undecided else allowance_s / 2)
     if len(racing) == 1:
         _, low, high = verdict.median_interval(lane.times)
-        undecided = high / low > 1 + spec.margin
-    return undecided and elapsed_s < allowance_s
+        return high / low > 1 + spec.margin and elapsed_s < allowance_s
+    most_rounds = min(spec.rounds, math.ceil(rounds * allowance_s / elapsed_s))  # at the pace so far
+    hopeful = any(verdict.can_clear(lane.times, times, spec.margin, most_rounds) for times in undecided)
+    return hopeful and elapsed_s < allowance_s
 
 
 def prepare_all(lanes: list[Lane], case: Case, allowance_s: float) -> None:
