@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from flopgrid.errors import UnavailableError
 from flopgrid.hardware.system import System
-from flopgrid.runtimes import engine
-from flopgrid.runtimes.apptainer import ApptainerRuntime
 from flopgrid.runtimes.base import Runtime, Say
 from flopgrid.runtimes.current import CurrentRuntime
-from flopgrid.runtimes.docker import DockerRuntime
 from flopgrid.runtimes.venv import VenvRuntime
 
 
@@ -18,6 +15,10 @@ def choose_runtime(name: str, base: str | None, say: Say, dry_run: bool = False)
         return VenvRuntime(say)
     if name == "current":
         return CurrentRuntime(say)
+    from flopgrid.runtimes import engine  # the Docker SDK is slow to import, and the two above need none of it
+    from flopgrid.runtimes.apptainer import ApptainerRuntime
+    from flopgrid.runtimes.docker import DockerRuntime
+
     if name == "apptainer":
         return ApptainerRuntime(say, base)
     try:

@@ -21,7 +21,6 @@ from flopgrid.runtimes import ssh
 from flopgrid.runtimes.base import Runtime
 from flopgrid.runtimes.choose import choose_runtime
 from flopgrid.runtimes.pins import digest
-from flopgrid.runtimes.remote import RemoteRuntime, remote_runtime
 from flopgrid.scheduling.entrant import Entrant, pins_name
 from flopgrid.scheduling.lock import device_lock
 from flopgrid.scheduling.plan import Column, plan_column
@@ -57,6 +56,8 @@ class HostRun:
         base, say = self.manifest.base_image, self.progress.say
         if not (url := self.host.url):
             return detect(names), lambda: choose_runtime(self.manifest.runtime, base, say, dry_run)
+        from flopgrid.runtimes.remote import RemoteRuntime, remote_runtime  # with the Docker SDK
+
         self.progress.now("connecting")
         try:
             system = ssh.survey(url, Path(stack.enter_context(tempfile.TemporaryDirectory())))
