@@ -12,7 +12,7 @@ from flopgrid.worker import backends, timing, tuning
 from flopgrid.worker.backends.base import Config
 from flopgrid.worker.workloads.base import Order
 
-# As TensorFlow's are at 1024³: several close to the first, on both sides of the 5% that a challenger needs.
+# Made-up milliseconds: several close to the first, on both sides of the 5% that a challenger needs.
 CLOSE = {"a": 15.0, "b": 15.2, "c": 14.4, "d": 14.1, "e": 16.5, "f": 17.5, "g": 15.5, "h": 18.0}
 
 

@@ -34,14 +34,13 @@ class Tuner:
         self._first_calls: dict[Order, dict[str, float]] = {}  # a case that is built again finds its code compiled
 
     def search(self, family: str, work: float, makers: dict[str, Maker], order: Order) -> Search:
-        names = sorted(makers, key=lambda name: name != order.favourite)
         first_calls = self._first_calls.setdefault(replace(order, favourite="", allowance_s=0, pilot=False), {})
         search = Search(makers, first_calls)
-        known = {name: self._rates[family, name] * work for name in names if (family, name) in self._rates}
+        known = {name: self._rates[family, name] * work for name in makers if (family, name) in self._rates}
         if order.favourite in known:  # there may be time for one variant only
             known[order.favourite] *= HASTY
         deadline = perf_counter() + order.allowance_s
-        for name in sorted(names, key=lambda name: known.get(name, float("inf"))):
+        for name in sorted(makers, key=lambda name: (known.get(name, float("inf")), name != order.favourite)):
             best = min((loop.call_s for loop in search.loops.values()), default=None)
             # The first to work is always tried. A rival must be affordable, and not have lost badly before.
             if best is None or (

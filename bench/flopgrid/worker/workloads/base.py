@@ -27,7 +27,7 @@ class Order:
     seed: int = 0
     allowance_s: float = 1.0  # for tuning, and again for warm-up
     timeout_s: float = 120.0
-    favourite: str = ""  # the variant that tuning keeps unless another beats it; by default the first
+    favourite: str = ""  # the variant that tuning keeps unless another beats it
     pilot: bool = False  # only a time is wanted, to predict a larger case from
 
 
