@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "flopgrid"]
 # NumPy is beside the tests, so this needs no install.
 SMALL = ["--runtime", "current", "--framework", "numpy", "--precision", "fp32", "--sizes", "128", "--rounds", "3"]
+SMALL += ["--yardstick", "off"]
 
 
 def flopgrid(*words, code=0, env=None, **options):
@@ -46,6 +47,12 @@ def records(folder, name="cells.jsonl"):
     return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
 
+def latest(folder):
+    """Each cell's last line: the one that counts."""
+    lines = records(folder)
+    return list({json.dumps([c.get("host"), c["device"], c["contender"], c["case"]]): c for c in lines}.values())
+
+
 def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
@@ -72,7 +79,10 @@ def spec_file(folder, *contenders, **keys):
             return "{ " + ", ".join(f"{key} = {toml(item)}" for key, item in value.items()) + " }"
         return json.dumps(value)
 
-    lines = [f"{key} = {toml(value)}" for key, value in {"precisions": ["fp32"], "rounds": 3, **keys}.items()]
+    lines = [
+        f"{key} = {toml(value)}"
+        for key, value in {"precisions": ["fp32"], "rounds": 3, "yardstick": "off", **keys}.items()
+    ]
     for contender in contenders:
         lines += [
             "[[contender]]",

@@ -1,6 +1,6 @@
 """flopgrid: a verified framework × device × precision matrix.
 
-`run`, `load`, `matrix` and `compare` are its interface.
+`run`, `load`, `matrix`, `compare` and `history` are its interface.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -9,9 +9,9 @@ from flopgrid.errors import FlopgridError
 from flopgrid.version import __version__
 
 if TYPE_CHECKING:
-    from flopgrid.api import compare, load, matrix, run
+    from flopgrid.api import compare, history, load, matrix, run
 
-__all__ = ["FlopgridError", "__version__", "compare", "load", "matrix", "run"]
+__all__ = ["FlopgridError", "__version__", "compare", "history", "load", "matrix", "run"]
 
 
 def __getattr__(name: str) -> Any:

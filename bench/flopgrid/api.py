@@ -12,6 +12,7 @@ import pandas as pd
 
 from flopgrid.analysis.compare import Comparison, Verdict
 from flopgrid.analysis.export import CELL_COLUMNS, Export
+from flopgrid.analysis.history import Judge, history_export, series_of
 from flopgrid.analysis.table import table_of
 from flopgrid.inputs import values
 from flopgrid.measure.progress import Progress
@@ -83,3 +84,9 @@ def compare(
     sides = [_runs([source]) for source in (first, second) if source is not None]
     shares = [None if share is None else values.share(share) for share in (margin, drift)]
     return Export.of_records(Verdict, Comparison.of(sides, baseline, *shares).verdicts()).frame()
+
+
+def history(*sources: Source, margin: float | None = None, drift: float | None = None) -> pd.DataFrame:
+    """One row per cell and run, with the columns of `flopgrid history`."""
+    shares = [None if share is None else values.share(share) for share in (margin, drift)]
+    return history_export(series_of(table_of(_runs(sources)), Judge(*shares))).frame()

@@ -17,12 +17,12 @@ def words(tmp_path):
 
 def assert_resumes(folder):
     before = records(folder)
-    assert 0 < len(rows("cells", folder)) < 2 * len(SIZES)
+    assert 0 < sum(row["stage"] == "scout" for row in rows("cells", folder)) <= 2 * len(SIZES)
     flopgrid("run", "--resume", folder)
     after = records(folder)
     assert after[: len(before)] == before
-    assert sorted((cell["case"]["operation"]["m"], cell["contender"], cell["status"]) for cell in after) == [
-        (m, name, "ok") for m in SIZES for name in "ab"
+    assert sorted((cell["case"]["operation"]["m"], cell["contender"], cell["stage"]) for cell in after) == [
+        (m, name, stage) for m in SIZES for name in "ab" for stage in ("final", "scout")
     ]
 
 
@@ -39,6 +39,19 @@ def test_an_interrupted_run_opens_resumes_and_leaves_nothing_behind(tmp_path, wo
     assert ("--resume" in errors) == (code == 130)
     wait_for(lambda: not alive(workers), 30)
     assert_resumes(tmp_path / "run")
+
+
+def test_a_run_killed_in_its_final_opens_with_what_it_had_and_resumes(tmp_path):
+    spec = spec_file(tmp_path, {}, precisions=["fp64", "fp32"], ladder=[64, 128], rounds=10_000, budget=8)
+    process = start("run", "--spec", spec, "--runtime", "current", "--out", tmp_path / "run")
+    wait_for(lambda: any(cell.get("stage") == "partial" for cell in records(tmp_path / "run")))
+    process.kill()
+    process.communicate()
+    assert {(row["stage"], row["status"]) for row in rows("matrix", tmp_path / "run")} == {("partial", "ok")}
+    assert "p provisional" in flopgrid("matrix", tmp_path / "run").stdout
+    flopgrid("run", "--resume", tmp_path / "run")
+    assert {row["stage"] for row in rows("matrix", tmp_path / "run")} == {"final"}
+    assert {row["stage"] for row in rows("cells", tmp_path / "run")} <= {"curve", "final"}
 
 
 def test_a_write_that_fails_halfway_loses_nothing_before_it(tmp_path, words):

@@ -1,7 +1,7 @@
 import pytest
 
 import sysroots
-from helpers import SMALL, flopgrid, records, rows, spec_file
+from helpers import SMALL, flopgrid, latest, records, rows, spec_file
 
 PAIR = ({"name": "a"}, {"name": "b"})
 
@@ -9,7 +9,7 @@ PAIR = ({"name": "a"}, {"name": "b"})
 def run(tmp_path, *contenders, code=0, env=None, **keys):
     spec = spec_file(tmp_path, *contenders, **keys)
     done = flopgrid("run", "--spec", spec, "--runtime", "current", "--out", tmp_path / "run", code=code, env=env)
-    return done, records(tmp_path / "run")
+    return done, latest(tmp_path / "run")
 
 
 def test_a_cell_keeps_its_evidence_and_the_folder_its_matrix(tmp_path):
@@ -55,7 +55,8 @@ def test_contenders_that_do_not_fit_together_run_one_after_another(tmp_path):
 
 
 def test_where_only_one_worker_can_live_they_alternate_whole_passes(tmp_path):
-    _, cells = run(tmp_path, *PAIR, sizes=[128], memory_gb=0.15)
+    run(tmp_path, *PAIR, sizes=[128], memory_gb=0.15)
+    cells = [cell for cell in records(tmp_path / "run") if cell["stage"] != "scout"]
     assert [(cell["contender"], len(cell["rounds"])) for cell in cells] == [("a", 3), ("b", 3), ("b", 6), ("a", 6)]
     assert [row["method"] for row in rows("compare", tmp_path / "run")] == ["alternate passes, drift allowed"]
 
@@ -107,7 +108,7 @@ def test_peak_reports_one_shape_measured_afresh(tmp_path):
         "--out",
         tmp_path,
     )
-    found, lacking = records(tmp_path)
+    found, lacking = latest(tmp_path)
     assert (found["status"], lacking["status"]) == ("ok", "unsupported")
     assert found["details"]["shapes_tried"] > 1
     assert found["race"] in {race["id"] for race in records(tmp_path, "races.jsonl")}

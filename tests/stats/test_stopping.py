@@ -35,7 +35,15 @@ class Machine:
         self.noise, self.draw, self.state, self.now = noise, random.Random(seed), {}, 0.0
 
     def race(self, *runners, rule=None, **limits):
-        limits = {"margin": 0.02, "most_rounds": 100, "allowance_s": 5, "budget_s": 170, "timeout_s": 120, **limits}
+        limits = {
+            "margin": 0.02,
+            "most_rounds": 100,
+            "span_s": 0,
+            "allowance_s": 5,
+            "budget_s": 170,
+            "timeout_s": 120,
+            **limits,
+        }
         return take_rounds(runners, rule or UntilClear(**limits), self.draw, lambda: self.now)
 
 
@@ -90,8 +98,22 @@ def test_an_unclear_race_keeps_to_its_allowance_and_its_rounds(seed):
 def test_a_hopelessly_slow_runner_does_not_hold_the_others_up():
     machine = Machine(steady)
     runners = Simulated(machine), Simulated(machine), Simulated(machine, call_s=2)
-    machine.race(*runners)
+    machine.race(*runners, span_s=4)
     assert [len(runner.times) for runner in runners] == [8, 8, 3]
+
+
+def test_an_undecided_pair_stays_together_however_dear_one_of_them_is():
+    machine = Machine(steady)
+    a, b = Simulated(machine, 0.1), Simulated(machine, 0.25)
+    machine.race(a, b, allowance_s=0.5)
+    assert len(a.times) == len(b.times) == verdict.MIN_PAIRS
+
+
+def test_a_close_pair_is_let_go_unless_a_budget_was_named():
+    for insists in (False, True):
+        machine = Machine(steady)
+        order = machine.race(Simulated(machine), Simulated(machine, 1.02 * CALL_S), insists=insists)
+        assert len(order) == (100 if insists else verdict.MIN_PAIRS)
 
 
 def test_a_reference_takes_every_round_and_keeps_nobody_racing():

@@ -10,6 +10,7 @@ from flopgrid.measure.runner import WorkerRunner, prepare_all
 from flopgrid.model.messages import Facts, Prepare, Prepared, Start
 from flopgrid.spec.contenders import Contender
 from flopgrid.worker import backends, timing, tuning
+from made_up import product
 
 # Made-up milliseconds: several close to the first, on both sides of the 5% that a challenger needs.
 CLOSE = {"a": 15.0, "b": 15.2, "c": 14.4, "d": 14.1, "e": 16.5, "f": 17.5, "g": 15.5, "h": 18.0}
@@ -34,30 +35,38 @@ class Machine:
 class Worker:
     """Has as much of an entrant as tuning needs. Each variant takes its milliseconds, after 100 to compile it once."""
 
-    waited_s = 0
+    waited_s = generation = 0
+    name = "x"
 
-    def __init__(self, machine, variants, framework="tf"):
+    def __init__(self, machine, variants, framework="tf", overheads=None):
+        self.overheads = overheads or {}
         self.machine, self.variants, self.tuner, self.called = machine, variants, tuning.Tuner(), set()
         self.plan = SimpleNamespace(contender=Contender("x", framework), tuning=True)
         self.backend = backends.load(Start("numpy"))
 
     def call(self, name, size):
-        self.machine.work(self.variants[name] * size + 100 * ((name, size) not in self.called))
+        self.machine.work(
+            self.variants[name] * size + self.overheads.get(name, 0) + 100 * ((name, size) not in self.called)
+        )
         self.called.add((name, size))
 
-    def prepare(self, size=1, allowance_s=1.3, favourite=""):
+    def new_slot(self):
+        return 1
+
+    def prepare(self, case, allowance_s=1.3, favourite="", **_):
+        size = case.operation.m
         makers = {name: partial(timing.Loop, self.backend, self.call, [(name, size)]) for name in self.variants}
         order = Prepare("product", "fp32", size, allowance_s=allowance_s, favourite=favourite)
-        search = self.tuner.search("fp32", size, makers, order)
-        outcome, (_, loop) = search.outcome(), search.winner(lambda loop: None)
-        return Prepared(Facts(outcome), loop.first_call_s, None, loop.call_s, loop.calls, 0)
+        search = self.tuner.search("fp32", size, makers, order, lambda name: self.overheads.get(name, 0) / 1000)
+        outcome, (_, loop) = search.outcome(), search.winner()
+        return Prepared(Facts(outcome), loop.first_call_s, None, loop.call_s, loop.calls)
 
     def variant(self, size=1, allowance_s=1.3):
-        return self.prepare(size, allowance_s).facts.tuning.variant
+        return self.prepare(product(size), allowance_s).facts.tuning.variant
 
 
 def prepared(*workers):
-    runners = [WorkerRunner(worker, 1) for worker in workers]
+    runners = [WorkerRunner(worker, product(1)) for worker in workers]
     prepare_all(runners, 1.3)
     return [runner.prepared for runner in runners]
 
@@ -79,9 +88,21 @@ def test_a_tie_goes_to_the_trick_unless_the_call_is_tiny(monkeypatch, millisecon
 
 def test_a_variant_that_was_routed_on_small_operands_is_not_tried_on_large_ones(monkeypatch):
     worker = Worker(Machine(monkeypatch), {"plain": 100, "rival": 1})
-    worker.prepare()
+    worker.variant()
     assert worker.variant(size=8, allowance_s=100) == "rival"
     assert ("plain", 8) not in worker.called
+
+
+def test_a_variant_whose_call_is_costly_gets_another_chance_on_large_operands(monkeypatch):
+    worker = Worker(Machine(monkeypatch), {"plain": 0.05, "xla": 0.025}, overheads={"xla": 0.5})
+    assert [worker.variant(size, allowance_s=100) for size in (1, 4096)] == ["plain", "xla"]
+
+
+def test_warm_up_says_when_calls_were_still_getting_faster(monkeypatch):
+    machine, backend = Machine(monkeypatch), backends.load(Start("numpy"))
+    falling = (300 * 0.7**call for call in range(99))
+    assert not timing.Loop(backend, lambda: machine.work(next(falling)), [()]).warm_up(0.6)
+    assert timing.Loop(backend, lambda: machine.work(10), [()]).warm_up(0.9)
 
 
 def test_beside_a_busy_neighbour_a_clear_best_is_found(monkeypatch):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import combinations
 
 from flopgrid.analysis.results import AnyResult, CellResult
-from flopgrid.analysis.speedup import method, speedup
+from flopgrid.analysis.speedup import between_runs, machine_speedup, method, speedup, word
 from flopgrid.analysis.table import Table, TableMaker, newest
 from flopgrid.errors import UsageError
 from flopgrid.inputs.vocabulary import Vocabulary
 from flopgrid.model.outcomes import FAULTS
+from flopgrid.stats.verdict import Speedup
 from flopgrid.store.read import Run
 from flopgrid.store.records import Environment
 
@@ -39,6 +41,9 @@ class Verdict:
     rounds: int  # that were paired
     method: str
     program: str  # where a workload has several
+    raw_speedup: float  # as the two figures have it
+    machine_speedup: float | None  # the yardstick's. Where there is one, `speedup` is the raw one over this
+    crowded: bool
 
 
 def name_of(result: AnyResult) -> str:
@@ -105,6 +110,14 @@ def _facts(environment: Environment) -> dict[str, str]:
     return {name: value for name, value in (facts | environment.packages | variables).items() if value}
 
 
+def changes_between(old: Environment, new: Environment) -> list[str]:
+    if not old.id or not new.id:  # its line was lost
+        return []
+    was, now = _facts(old), _facts(new)
+    changed = [key for key in was | now if was.get(key) != now.get(key)]
+    return [f"{key} was {was.get(key, 'none')}, is {now.get(key, 'none')}" for key in changed]
+
+
 def is_lost(a: AnyResult, b: AnyResult) -> bool:
     """Whether b has no speed where it should. Of a step, that is said of its products."""
     if a.status != "ok" or b.status == "ok" or not isinstance(b, CellResult):
@@ -147,8 +160,14 @@ class Comparison:
     def measured(self) -> list[Pair]:
         return [(a, b) for a, b in self.pairs if a.status == b.status == "ok"]
 
+    def ratio(self, a: AnyResult, b: AnyResult) -> Speedup:
+        return between_runs(a, b, self.drift) if self.between_runs else speedup(a, b, self.drift)
+
     def _verdict(self, a: AnyResult, b: AnyResult) -> Verdict:
-        found, work, machine = speedup(a, b, self.drift), b.work, b.source.machine
+        assert a.speed and b.speed
+        found, work, machine = self.ratio(a, b), b.work, b.source.machine
+        by_yardstick = machine_speedup(a, b) if self.between_runs else None
+        basis = "the yardstick" if by_yardstick else method(a, b, found)
         return Verdict(
             a=name_of(a),
             b=name_of(b),
@@ -159,14 +178,17 @@ class Comparison:
             speedup=found.value,
             low=found.low,
             high=found.high,
-            verdict=found.verdict(self.margin),
+            verdict=word(a, b, found, self.margin),
             workload=work.workload,
             size=work.size,
             device=machine.device,
             hardware=machine.hardware,
             rounds=found.rounds,
-            method=method(a, b, found),
+            method=basis,
             program=b.program.title if b.program else "",
+            raw_speedup=b.speed / a.speed,
+            machine_speedup=by_yardstick,
+            crowded=a.crowded or b.crowded,
         )
 
     def verdicts(self) -> list[Verdict]:
@@ -178,11 +200,23 @@ class Comparison:
             return []
         changes: dict[str, list[str]] = defaultdict(list)
         for name, old, new in dict.fromkeys((name_of(b), a.source, b.source) for a, b in self.measured()):
-            if not old.environment.id or not new.environment.id:  # its line was lost
-                continue
-            was, now = _facts(old.environment), _facts(new.environment)
-            for key in was | now:
-                if was.get(key) != now.get(key):
-                    changes[f"{key} was {was.get(key, 'none')}, is {now.get(key, 'none')}"].append(name)
+            for change in changes_between(old.environment, new.environment):
+                changes[change].append(name)
         lines = [f"{', '.join(dict.fromkeys(names))}: {change}" for change, names in changes.items()]
         return lines or ["The two runs' environments are the same."]
+
+
+def machine_changes(verdicts: list[Verdict]) -> list[str]:
+    """What the yardstick says of the machine itself. The verdicts leave that out, a change of its settings too."""
+    found: dict[str, list[float]] = defaultdict(list)
+    for verdict in verdicts:
+        if verdict.machine_speedup:
+            found[verdict.hardware].append(verdict.machine_speedup)
+    lines = []
+    for hardware, ratios in found.items():
+        ratio = statistics.median(ratios)
+        change = f"{ratio - 1:.1%} faster" if ratio >= 1 else f"{1 - ratio:.1%} slower"
+        lines.append(
+            f"By the yardstick, {hardware} itself was {change} in the second run. The verdicts leave that out."
+        )
+    return lines

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from flopgrid.analysis.baseline import Baseline, natural
-from flopgrid.analysis.matrix import Entry, is_part_of_step
+from flopgrid.analysis.matrix import Entry, is_part_of_step, verdict_between
 from flopgrid.analysis.pricing import Prices, Pricing
-from flopgrid.analysis.results import AnyResult, CellResult, StepResult
-from flopgrid.analysis.speedup import speedup
+from flopgrid.analysis.results import AnyResult, StepResult
+from flopgrid.analysis.speedup import doubt, speedup
 from flopgrid.analysis.words import figure, listed
 from flopgrid.errors import UsageError
 from flopgrid.spec.prices import Price
+from flopgrid.stats import verdict
 
 _CLOSEST = 3  # rivals that the lowest must be proven to beat
 
@@ -60,12 +61,16 @@ class Costs:
 class Choice:
     """One way to get a piece of work done."""
 
-    result: AnyResult
+    entry: Entry
     place: str
     price: float | None
     unit: str
     seconds: float
     note: str
+
+    @property
+    def result(self) -> AnyResult:
+        return self.entry.result
 
     @property
     def name(self) -> str:
@@ -121,7 +126,7 @@ def _groups(entries: list[Entry], pricing: Pricing) -> dict[tuple[str, str, str]
             _case(entry, len(works[result.program, result.work.precision])),
         )
         place, price = pricing.places[source.machine], pricing.price_of(source)
-        groups[key][source.machine, source.contender] = Choice(result, place, price, *_unit_of_work(result))
+        groups[key][source.machine, source.contender] = Choice(entry, place, price, *_unit_of_work(result))
     position = {entry.result: index for index, entry in enumerate(usable)}
     ordered = {
         key: sorted(group.values(), key=lambda choice: (natural(choice.place), position[choice.result]))
@@ -132,7 +137,7 @@ def _groups(entries: list[Entry], pricing: Pricing) -> dict[tuple[str, str, str]
 
 def _even_out_epochs(choices: list[Choice]) -> str:
     """The first epoch is slower than the rest, so logs are compared over the epochs that all of them have."""
-    logs = {c: c.result.times for c in choices if c.imported and isinstance(c.result, CellResult) and c.result.times}
+    logs = {choice: verdict.known(choice.result.times) for choice in choices if choice.imported and choice.result.times}
     if not logs:
         return ""
     fewest, most = min(map(len, logs.values())), max(map(len, logs.values()))
@@ -144,20 +149,22 @@ def _even_out_epochs(choices: list[Choice]) -> str:
     return f"the logs have {fewest} to {most} epochs, so only the first {fewest} of each are compared"
 
 
+def _beats(first: Choice, other: Choice, ratio: float) -> bool:
+    """Whether the other's time or cost is proven higher. It is `ratio` times the first's."""
+    if first.entry.contest == other.entry.contest and first.price == other.price and not first.imported:
+        return verdict_between(first.entry, other.entry) == "faster"  # as the matrix has it
+    noise = speedup(other.result, first.result)  # its own interval, moved onto this ratio
+    return not doubt(other.result, first.result) and ratio * noise.low / noise.value > 1 + first.result.source.margin
+
+
 def _lowest(choices: list[Choice], amount: Callable[[Choice], float | None]) -> list[Choice]:
     """The lowest, and then those that it is not proven to beat."""
     amounts = {choice: found for choice in choices if (found := amount(choice)) is not None}
     ranked = sorted(amounts, key=amounts.__getitem__)
-    close = []
-    for other in ranked[1 : 1 + _CLOSEST]:
-        first = ranked[0]
-        noise = speedup(other.result, first.result)  # its own interval, moved onto this ratio
-        if (
-            amounts[first]
-            and amounts[other] / amounts[first] * noise.low / noise.value <= 1 + first.result.source.margin
-        ):
-            close.append(other)
-    return ranked[:1] + close
+    if not ranked or not amounts[first := ranked[0]]:
+        return ranked[:1]
+    rivals = [c for place, c in enumerate(ranked[1:]) if place < _CLOSEST or c.place == first.place or c.result.crowded]
+    return [first, *(other for other in rivals if not _beats(first, other, amounts[other] / amounts[first]))]
 
 
 def _said(word: str, lowest: list[Choice]) -> str:
@@ -236,7 +243,7 @@ def costs(entries: list[Entry], prices: Prices, baseline_name: str | None = None
                 cheapest=choice in cheapest[:1],
                 break_even_hours=offer.break_even_hours if offer else None,
                 imported=choice.imported,
-                note=choice.note,
+                note=", ".join(filter(None, (choice.note, "crowded" if choice.result.crowded else ""))),
             )
             found.rows.append(row)
     found.notes += _notes(found.rows, offers)

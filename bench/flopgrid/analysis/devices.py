@@ -16,7 +16,7 @@ class MachineRatio:
 
 def machine_ratios(results: list[CellResult]) -> list[MachineRatio]:
     """Each machine over the first, for every contender and precision, at the largest size that both have."""
-    plain = [result for result in results if result.speed and result.work.owner.headline]
+    plain = [result for result in results if result.speed and result.work.owner.headline and not result.crowded]
     if not plain:
         return []
     base = plain[0].source.machine

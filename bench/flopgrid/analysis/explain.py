@@ -3,31 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from flopgrid.analysis.matrix import Entry
+from flopgrid.analysis.gains import WIDER, Gain, gains, slower_than_wider
+from flopgrid.analysis.matrix import Entry, verdict_between
 from flopgrid.analysis.results import CellResult, Machine
 from flopgrid.analysis.words import figure, listed
 from flopgrid.devices import limits
 from flopgrid.devices.kind import NATIVE, UNKNOWN, Support, Traits
 from flopgrid.model.messages import REPLAYED
 from flopgrid.model.precisions import BASELINE, PRECISIONS, Float32Mode
+from flopgrid.store.records import PROVISIONAL
 
 FAR_SLOWER = 4
 WORTH_CHANGING = 2  # another precision must be this many times as fast to be advised
-NOISY_CORES, NOISY_SHARE = 0.3, 0.05  # something else used this many cores, and this share of them
 IDLE_SHARE, LONG_CALL_S = 0.6, 2e-3  # in a call this long, fewer of the cores than this were busy
 DRIFT = 0.10
 MOST_MACHINES, MOST_PER_RULE = 12, 4
 _ONLY_LARGE = "so only large differences count"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Evidence:
     """One machine's entries that flopgrid measured, each with its cell."""
 
     traits: Traits
-    entries: dict[CellResult, Entry]
+    entries: dict[CellResult, Entry] = field(default_factory=dict)
+    unsound: list[CellResult] = field(default_factory=list)  # crowded or only scouted: no advice rests on those
+    gains: dict[Entry, Gain] = field(default_factory=dict)
 
     def where(self, test: Callable[[CellResult], object]) -> list[CellResult]:
         return [result for result in self.entries if test(result)]
@@ -42,44 +45,48 @@ def _names(results: list[CellResult]) -> str:
     return listed(map(_name, results), 4)
 
 
-def _crowded(result: CellResult) -> bool:
-    enough = max(NOISY_CORES, NOISY_SHARE * result.source.environment.threads)
-    return result.source.machine.is_host and (result.cell.other_cores or 0) > enough
-
-
-def _why_slow(result: CellResult, traits: Traits, baseline_over_it: float) -> str:
-    """Empty where the fault may not be the framework's."""
+def _why_slow(result: CellResult, traits: Traits, gain: Gain | None) -> str:
     if result.cell.computed and traits.is_host:
         return f"it is {result.cell.computed}"
-    if result.arithmetic == "emulated" and not 0 < baseline_over_it < WORTH_CHANGING:
+    if result.arithmetic == "emulated" and (not gain or 1 / gain.ratio.value >= WORTH_CHANGING):
         lacking = f"this {traits.noun} has no {result.work.precision} instructions"
         return f"{lacking}, and {result.source.framework}'s fallback is slow"
-    if _crowded(result):  # a pool that spins while it waits collapses when it loses a core
-        return ""
     return f"its kernel suits this {'model' if result.work.operation.model else 'shape'} or hardware badly"
 
 
+def _instead(entry: Entry, leader: Entry, gain: Gain | None) -> str:
+    """Only what the matrix's own verdicts bear out."""
+    if gain and gain.verdict == "slower" and 1 / gain.ratio.value > WORTH_CHANGING:
+        return f"use {BASELINE} ({figure(1 / gain.ratio.value, 2)}× as fast)"
+    level = leader.outcome.rivals if leader.outcome and not leader.winner else []
+    return f"use {listed([leader.result.source.contender, *level], last='or')}"
+
+
 def _far_slower(evidence: Evidence) -> Iterator[str]:
-    leaders: dict[tuple[object, ...], Entry] = {}
-    in_baseline: dict[tuple[str, str, str], float] = {}
-    for result, entry in evidence.entries.items():
-        leaders[entry.contest] = max(leaders.get(entry.contest, entry), entry, key=lambda entry: entry.speed)
-        if result.work.precision == BASELINE:
-            in_baseline[result.work.workload, entry.item, result.source.contender] = entry.speed
+    leaders = {entry.contest: entry for entry in evidence.entries.values() if entry.outcome}
     worst: dict[tuple[str, str], tuple[float, str]] = {}  # for each contender and precision
     for result, entry in evidence.entries.items():
-        leader, key = leaders[entry.contest], (result.source.contender, result.work.precision)
-        factor, faster = leader.speed / entry.speed, leader.result.source.contender
+        leader, key = leaders.get(entry.contest, entry), (result.source.contender, result.work.precision)
+        factor = leader.speed / entry.speed
         if factor < max(FAR_SLOWER, worst.get(key, (0, ""))[0]) or result.bound == "overhead":
             continue
-        gain = in_baseline.get((result.work.workload, entry.item, result.source.contender), 0) / entry.speed
-        if cause := _why_slow(result, evidence.traits, gain):
-            advice = f"use {BASELINE} ({figure(gain, 2)}× as fast)" if gain > WORTH_CHANGING else f"use {faster}"
+        if verdict_between(leader, entry) == "faster":
+            gain, where = evidence.gains.get(entry), f"at {entry.item}" if entry.item == result.work.size else "here"
+            slower = f"{_name(result)} is {figure(factor, 2)}× slower than {leader.result.source.contender} {where}"
             worst[key] = (
                 factor,
-                f"{_name(result)} is {figure(factor, 2)}× slower than {faster} here: {cause}; {advice}.",
+                f"{slower}: {_why_slow(result, evidence.traits, gain)}; {_instead(entry, leader, gain)}.",
             )
     yield from (text for _, text in sorted(worst.values(), reverse=True))
+
+
+def _slower_than_wider(evidence: Evidence) -> Iterator[str]:
+    for gain in slower_than_wider(evidence.gains):
+        at = f" at {gain.entry.item}" if gain.entry.item else ""
+        yield (
+            f"{gain.entry.result.source.contender} is faster in {WIDER} than in {BASELINE}{at}, by {gain.text}, though "
+            f"{BASELINE} should be about twice as fast: its {BASELINE} kernel is a poor one here."
+        )
 
 
 def _support(result: CellResult) -> Support:
@@ -125,13 +132,13 @@ def _overhead(evidence: Evidence) -> Iterator[str]:
 
 def _leaves_cores_idle(result: CellResult) -> bool:
     cell, is_one_product = result.cell, result.work.has_flops and not result.work.spreads
-    if cell.busy_cores is None or cell.computed or _crowded(result) or not is_one_product:
+    if cell.busy_cores is None or cell.computed or not is_one_product:
         return False  # each of those has its own explanation
     return cell.busy_cores < IDLE_SHARE * result.source.environment.threads and cell.interval[0] > LONG_CALL_S
 
 
 def _cores(evidence: Evidence) -> Iterator[str]:
-    if not evidence.traits.is_host:
+    if not evidence.traits.is_host or not evidence.entries:
         return
     cpu = next(iter(evidence.entries)).source.environment.device.cpu
     if cpu and cpu.quota and cpu.quota < cpu.cores:
@@ -144,13 +151,22 @@ def _cores(evidence: Evidence) -> Iterator[str]:
         )
 
 
-def _noise(evidence: Evidence) -> Iterator[str]:
-    if noisy := evidence.where(_crowded):
-        cores = max(result.cell.other_cores or 0 for result in noisy)
+def _unsound(evidence: Evidence) -> Iterator[str]:
+    if crowded := [result for result in evidence.unsound if result.crowded]:
+        cores = max(result.cell.other_cores or 0 for result in crowded)
         yield (
-            f"Something else used up to {cores:.1f} cores during {_names(noisy)}. Speeds read low, and verdicts say "
-            "who copes best with that. Repeat on an idle machine."
+            f"Something else used up to {cores:.1f} cores during {_names(crowded)}. Those speeds read low, and prove "
+            "nothing about a framework. Repeat on an idle machine."
         )
+    if early := [result for result in [*evidence.unsound, *evidence.entries] if result.stage in PROVISIONAL]:
+        yield f"The run stopped before the final of {_names(early)} was over. Finish it with `flopgrid run --resume`."
+
+
+def _noise(evidence: Evidence) -> Iterator[str]:
+    if unsettled := evidence.where(lambda result: result.cell.details.unsettled):
+        yield f"{_names(unsettled)} still got faster when warm-up ended, and may read low. Raise --budget."
+    for result in evidence.where(lambda result: result.cell.details.cut_short)[:1]:
+        yield f"{_name(result)} has only its first rounds: after them, {result.cell.details.cut_short.rstrip('.')}."
     if drifting := evidence.where(lambda result: abs(result.cell.drift or 0) > DRIFT):
         most = max(abs(result.cell.drift or 0) for result in drifting)
         yield (
@@ -174,7 +190,7 @@ def _throttling(evidence: Evidence) -> Iterator[str]:
 
 
 def _conditions(evidence: Evidence) -> Iterator[str]:
-    environments = [result.source.environment for result in evidence.entries]
+    environments = [result.source.environment for result in [*evidence.entries, *evidence.unsound]]
     if alone := evidence.where(lambda result: result.cell.schedule == "alone"):
         yield f"{_names(alone)} did not fit in memory together and ran one after another, {_ONLY_LARGE}."
     if evidence.where(lambda result: result.cell.schedule == "passes"):
@@ -188,7 +204,8 @@ def _conditions(evidence: Evidence) -> Iterator[str]:
 
 
 _RULES: tuple[Callable[[Evidence], Iterator[str]], ...] = (
-    _far_slower, _emulated, _variants, _default_accuracy, _overhead, _cores, _noise, _throttling, _conditions,
+    _unsound, _far_slower, _slower_than_wider, _emulated, _variants, _default_accuracy, _overhead, _cores, _noise,
+    _throttling, _conditions,
 )  # fmt: skip
 
 
@@ -198,9 +215,14 @@ def explain(entries: list[Entry]) -> list[str]:
     for entry in entries:
         machine = entry.result.source.machine
         if entry.speed and isinstance(entry.result, CellResult) and machine.traits:
-            machines.setdefault(machine, Evidence(machine.traits, {})).entries[entry.result] = entry
+            evidence = machines.setdefault(machine, Evidence(machine.traits))
+            if entry.result.crowded or entry.result.stage == "scout":
+                evidence.unsound.append(entry.result)
+            else:
+                evidence.entries[entry.result] = entry
     found = []
     for machine, evidence in list(machines.items())[:MOST_MACHINES]:
+        evidence.gains = gains(list(evidence.entries.values()))
         prefix = f"{machine.name}: " if len(machines) > 1 else ""
         found += [prefix + text for rule in _RULES for text in list(rule(evidence))[:MOST_PER_RULE]]
     return found

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import TYPE_CHECKING, TypeVar
 
+from flopgrid.analysis.gains import gains
 from flopgrid.analysis.matrix import Entry
 from flopgrid.analysis.metrics import Reading
 from flopgrid.analysis.results import CellResult
@@ -71,6 +72,8 @@ CELL_COLUMNS: dict[str, Callable[[CellResult], Value]] = {
     "time": lambda result: result.time,
     "role": lambda result: result.part.role if result.part else "",
     "program": lambda result: result.program.program.name if result.program else "",
+    **_from("", "stage crowded"),
+    "yardstick_s": lambda result: result.cell.yardstick.median_s if result.cell.yardstick else None,
 }
 
 
@@ -79,6 +82,7 @@ def _of_cell(read: Callable[[CellResult], Value], for_step: Value) -> Callable[[
 
 
 def matrix_export(entries: Sequence[Entry], metric: str, read: Callable[[Entry], Reading]) -> Export:
+    found = gains(list(entries))
     columns: dict[str, Callable[[Entry], Value]] = {
         **_from("result.source", "contender framework"),
         **_from("result.source.machine", "device hardware platform"),
@@ -103,5 +107,10 @@ def matrix_export(entries: Sequence[Entry], metric: str, read: Callable[[Entry],
         "low_s": lambda entry: entry.result.interval[1] if entry.result.interval else None,
         "high_s": lambda entry: entry.result.interval[2] if entry.result.interval else None,
         "program": lambda entry: entry.result.program.title if entry.result.program else "",
+        **_from("result", "stage crowded"),
+        "gain": lambda entry: found[entry].ratio.value if entry in found else None,
+        "gain_low": lambda entry: found[entry].ratio.low if entry in found else None,
+        "gain_high": lambda entry: found[entry].ratio.high if entry in found else None,
+        "gain_verdict": lambda entry: found[entry].verdict if entry in found else "",
     }
     return Export.of(entries, columns)

@@ -42,6 +42,7 @@ def _sentences(leaders: list[tuple[Entry, Outcome]]) -> list[str]:
 
 def _across_machines(entries: list[Entry]) -> list[str]:
     plain = [entry.result for entry in entries if entry.speed and entry.result.work.owner.headline]
+    plain = [result for result in plain if not result.crowded and result.stage != "scout"]
     if len({result.source.machine for result in plain}) < 2:
         return []
     top = max(plain, key=lambda result: result.speed or 0)

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from flopgrid.analysis.results import AnyResult, CellResult, StepResult
-from flopgrid.analysis.speedup import speedup
-from flopgrid.analysis.table import Table, newest
+from flopgrid.analysis.speedup import raced, speedup
+from flopgrid.analysis.table import Table, claim, newest
 from flopgrid.errors import UsageError
 from flopgrid.inputs.values import Shape, shape_text
 from flopgrid.model.outcomes import FAULTS
+from flopgrid.store.records import PROVISIONAL
 
 MOST_ITEMS = 200  # a list of more shapes is shown by its best, as matmul is
 # What a gap shows when its sizes ended differently: a fault first, then the nearest miss.
@@ -78,14 +79,19 @@ def _newest_steps(steps: list[StepResult]) -> list[StepResult]:
     for step in steps:
         key = step.program, step.work.precision, step.source.machine, step.source.contender
         other = kept.setdefault(key, step)
-        if (step.was_tried, step.time) > (other.was_tried, other.time):
+        if claim(step) > claim(other):
             kept[key] = step
     return list(kept.values())
 
 
+def _merit(result: AnyResult) -> tuple[bool, bool, bool, float]:
+    """A figure from few readings may be high by luck, so one from a whole final comes first."""
+    return result.stage not in PROVISIONAL, result.stage != "curve", not result.crowded, result.speed or 0
+
+
 def _best(candidates: list[AnyResult]) -> AnyResult:
     if measured := [result for result in candidates if result.speed]:
-        return max(measured, key=lambda result: result.speed or 0)
+        return max(measured, key=_merit)
     return min(candidates, key=lambda result: _GAP_ORDER.index(result.status))
 
 
@@ -95,10 +101,26 @@ def _bests_are_apart(leader: AnyResult, rival: AnyResult) -> bool:
     return leader_at_worst > rival.speed * rival.interval[0] / rival.interval[1]
 
 
+def _verdict_in_final(leader: Entry, rival: Entry) -> str:
+    """The two entries took turns, whatever their sizes. The rival's other sizes must be behind too."""
+    margin = leader.result.source.margin
+    word = speedup(rival.result, leader.result).verdict(margin)
+    others = [result.speed for result in rival.candidates if result.speed and raced(result, leader.result)]
+    return "unclear" if word == "faster" and leader.speed <= (1 + margin) * max(others) else word
+
+
 def verdict_between(leader: Entry, rival: Entry) -> str:
+    if any(entry.result.crowded or entry.result.stage == "scout" for entry in (leader, rival)):
+        return "unclear"
+    if leader.result.stage and raced(leader.result, rival.result):
+        return _verdict_in_final(leader, rival)
+    return _verdict_of_bests(leader, rival)
+
+
+def _verdict_of_bests(leader: Entry, rival: Entry) -> str:
     """Each entry is a best over sizes, and bests can differ by luck. So the leader must beat the rival in a case that
     both were measured in, and if their bests lie at different sizes, those must be clearly apart too."""
-    theirs = {result.work: result for result in rival.candidates if result.speed}
+    theirs = {result.work: result for result in rival.candidates if result.speed and not result.crowded}
     ours = leader.result
     if ours.work not in theirs:
         shared = [result for result in leader.candidates if result.speed and result.work in theirs]

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import get_args
 
 from flopgrid.devices import limits
 from flopgrid.devices.kind import Peak, Traits
 from flopgrid.model.outcomes import FAULTS, Status
-from flopgrid.stats import verdict
-from flopgrid.stats.verdict import Interval
+from flopgrid.stats import crowding, verdict
+from flopgrid.stats.verdict import Interval, Times
 from flopgrid.store.read import Run
-from flopgrid.store.records import Cell, Environment, unpack_rounds
+from flopgrid.store.records import Cell, Environment, Stage, unpack_rounds
 from flopgrid.workloads.case import Case
 from flopgrid.workloads.operation import Operation, OperationKind, Unit
 from flopgrid.workloads.programs.program import Part, Program, Step
@@ -157,10 +158,10 @@ class CellResult(Result):
     cell: Cell
     part: Part | None  # its place in a program, or in a list of shapes
     scaling_efficiency: float | None = None  # its speed on d devices over d times the speed on one
-    _times: list[float] | None = None
+    _times: Times | None = None
 
     @property
-    def times(self) -> list[float]:
+    def times(self) -> Times:
         """Seconds for one call, by round."""
         if self._times is None:
             self._times = verdict.round_times(unpack_rounds(self.cell.rounds))
@@ -198,6 +199,20 @@ class CellResult(Result):
         return self.cell.arithmetic
 
     @property
+    def race(self) -> str:
+        return self.cell.race
+
+    @property
+    def stage(self) -> Stage:
+        return self.cell.stage
+
+    @property
+    def crowded(self) -> bool:
+        """Whether other work took its cores. Logical devices start threads beyond any count, so they cannot tell."""
+        is_crowded = crowding.is_crowded(self.cell.other_cores, self.source.environment.threads)
+        return is_crowded and self.source.machine.is_host and not self.work.spreads
+
+    @property
     def epoch_s(self) -> float | None:
         """For a training step, the time that the model's data set would take."""
         samples = self.cell.details.epoch_samples
@@ -216,6 +231,30 @@ class StepResult(Result):
         """Of its weights' products, which are in the step's own precision."""
         own = (found for found in self.products.values() if found.work.precision == self.work.precision)
         return next((found.arithmetic for found in own), "") if self.interval else ""
+
+    @property
+    def race(self) -> str:
+        """The one that all its products were in; "" if there were several."""
+        races = {product.race for product in self.products.values()}
+        return races.pop() if len(races) == 1 else ""
+
+    @property
+    def times(self) -> Times:
+        """Seconds for the step, by round of that race."""
+        totals: list[float | None] = []
+        for times in zip(*(self.products[part.operation].times for part in self.step.parts), strict=False):
+            each = [part.count * time for part, time in zip(self.step.parts, times, strict=True) if time is not None]
+            totals.append(sum(each) if len(each) == len(times) else None)
+        return totals
+
+    @property
+    def stage(self) -> Stage:
+        """Of its least well measured product."""
+        return min((product.stage for product in self.products.values()), key=get_args(Stage).index)
+
+    @property
+    def crowded(self) -> bool:
+        return any(product.crowded for product in self.products.values())
 
     def share_of(self, part: Part) -> float | None:
         """Of the step's time."""

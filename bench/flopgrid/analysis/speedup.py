@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+
 from flopgrid.analysis.results import AnyResult, CellResult, StepResult
 from flopgrid.stats import verdict
 from flopgrid.stats.verdict import Speedup
 
+# Allowed between two runs that are compared through the yardstick: a busy neighbour does not slow every kernel alike.
+YARDSTICK_DRIFT = 0.05
 
-def _raced(a: CellResult, b: CellResult) -> bool:
-    return bool(a.cell.race) and a.cell.race == b.cell.race and a.cell.contender != b.cell.contender
+
+def raced(a: AnyResult, b: AnyResult) -> bool:
+    """A copy of a run has the same races, but a cell took no turns with itself."""
+    is_itself = a.work is b.work and a.source.contender == b.source.contender
+    return bool(a.race) and a.race == b.race and not is_itself
 
 
 def _products(a: AnyResult, b: AnyResult) -> list[tuple[CellResult, CellResult, int]]:
@@ -20,21 +28,81 @@ def _products(a: AnyResult, b: AnyResult) -> list[tuple[CellResult, CellResult, 
     return []
 
 
+def _products_raced(a: AnyResult, b: AnyResult) -> bool:
+    return a.work is b.work and all(raced(ours, theirs) for ours, theirs, _ in _products(a, b))
+
+
+def _combined(a: AnyResult, b: AnyResult, of_product: Callable[[CellResult, CellResult], Speedup]) -> Speedup:
+    parts = []
+    for ours, theirs, count in _products(a, b):
+        median, low, high = theirs.cell.interval
+        parts.append((of_product(ours, theirs), (count * median, count * low, count * high)))
+    return verdict.combined(parts)
+
+
+def _time_over(a: AnyResult, b: AnyResult, drift: float) -> Speedup:
+    """a's time over b's."""
+    assert a.interval and b.interval
+    if isinstance(a, StepResult) and _products(a, b):
+        return _combined(a, b, lambda ours, theirs: _time_over(ours, theirs, drift))
+    if not (raced(a, b) and verdict.known(a.times) and verdict.known(b.times)):
+        return verdict.unpaired(a.interval, b.interval, drift)
+    found = verdict.paired(a.times, b.times, drift)
+    if not a.stage:  # its figure is the plain median of its rounds
+        return found
+    value = a.interval[0] / b.interval[0]  # so that every ratio agrees with the figures
+    return Speedup(value, min(value, found.low), max(value, found.high), found.rounds)
+
+
 def speedup(a: AnyResult, b: AnyResult, drift: float | None = None) -> Speedup:
     """b's speed over a's, both `ok`. Only cells that took turns are paired; others must be further apart than drift."""
-    assert a.interval
-    assert b.interval
-    drift = a.source.machine.drift if drift is None else drift
-    if isinstance(a, CellResult) and isinstance(b, CellResult):
-        if _raced(a, b) and a.times and b.times:
-            return verdict.paired(a.times, b.times, drift)
-    elif products := _products(a, b):
-        parts = []
-        for ours, theirs, count in products:
-            median, low, high = theirs.cell.interval
-            parts.append((speedup(ours, theirs, drift), (count * median, count * low, count * high)))
-        return verdict.combined(parts)
-    return verdict.unpaired(a.interval, b.interval, drift)
+    assert a.speed and a.median_s and b.speed and b.median_s
+    found = _time_over(a, b, max(a.source.machine.drift, b.source.machine.drift) if drift is None else drift)
+    return found if a.work is b.work else found.times(b.speed * b.median_s / (a.speed * a.median_s))
+
+
+def machine_speedup(a: AnyResult, b: AnyResult) -> float | None:
+    """The yardstick's speed in b's run over that in a's. None unless both had the same one."""
+    ratios = []
+    for ours, theirs, _ in _products(a, b):
+        old, new = ours.cell.yardstick, theirs.cell.yardstick
+        if not old or not new or old.id != new.id:
+            return None
+        ratios.append(old.median_s / new.median_s)
+    return math.prod(ratios) ** (1 / len(ratios)) if ratios else None
+
+
+def _through_yardstick(a: CellResult, b: CellResult, drift: float) -> Speedup:
+    old, new = a.cell.yardstick, b.cell.yardstick
+    assert old and new and a.median_s and b.median_s
+    before, after = a.median_s / old.median_s, b.median_s / new.median_s
+    # The two runs' errors are independent, so they add in quadrature.
+    down = math.hypot(math.log(before / old.low), math.log(new.high / after))
+    up = math.hypot(math.log(old.high / before), math.log(after / new.low))
+    value = before / after
+    return Speedup(value, value / math.exp(down) / (1 + drift), value * math.exp(up) * (1 + drift))
+
+
+def between_runs(a: AnyResult, b: AnyResult, drift: float | None = None) -> Speedup:
+    """As `speedup`, but where the yardstick can tell, without the part that is the machine's."""
+    if machine_speedup(a, b) is None:
+        return speedup(a, b, drift)
+    allowed = YARDSTICK_DRIFT if drift is None else drift
+    return _combined(a, b, lambda ours, theirs: _through_yardstick(ours, theirs, allowed))
+
+
+def doubt(a: AnyResult, b: AnyResult) -> str:
+    """Why no difference between the two proves anything; "" if one would."""
+    if "scout" in (a.stage, b.stage):
+        return "only scouted"
+    # Some thread pools collapse when they lose a core. Two builds of one framework that took turns suffer alike.
+    suffered_alike = a.source.framework == b.source.framework and _products_raced(a, b)
+    return "crowded" if (a.crowded or b.crowded) and not suffered_alike else ""
+
+
+def word(a: AnyResult, b: AnyResult, found: Speedup, margin: float) -> str:
+    """faster, slower, tie or unclear."""
+    return "unclear" if doubt(a, b) else found.verdict(margin)
 
 
 def method(a: AnyResult, b: AnyResult, found: Speedup) -> str:
@@ -42,7 +110,7 @@ def method(a: AnyResult, b: AnyResult, found: Speedup) -> str:
     pairs = _products(a, b)
     if found.rounds:
         return "paired rounds"
-    if all(_raced(ours, theirs) for ours, theirs, _ in pairs):
+    if _products_raced(a, b):
         return "few rounds, drift allowed"
     if all(ours.cell.schedule == theirs.cell.schedule == "passes" for ours, theirs, _ in pairs):
         return "alternate passes, drift allowed"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from flopgrid.analysis import scaling
-from flopgrid.analysis.results import CellResult, Machine, Result, Source, StepResult, Work
+from flopgrid.analysis.results import AnyResult, CellResult, Machine, Source, StepResult, Work
 from flopgrid.analysis.steps import Programs, RunPrograms
 from flopgrid.devices.device import Device
 from flopgrid.devices.kinds import kind_of
@@ -15,7 +15,7 @@ from flopgrid.store.read import Run
 from flopgrid.store.records import IMPORTED, Cell, Environment
 from flopgrid.workloads.case import Case
 
-R = TypeVar("R", bound=Result)
+R = TypeVar("R", bound=AnyResult)
 _NOWHERE = Environment("", Device(""))
 
 
@@ -35,14 +35,19 @@ class Table:
 def _contender(cell: Cell, run: Run, environment: Environment) -> str:
     spec, cpu, words = run.manifest.spec, environment.device.cpu, [cell.contender]
     if spec.threads and cpu and min(spec.threads, len(cpu.cpus)) != cpu.threads:
-        words.append(f"{spec.threads}t")
+        words.append(f"{min(spec.threads, len(cpu.cpus))}t")
+    asked = next((contender.threads for contender in spec.contenders if contender.name == cell.contender), None)
+    if asked and 0 < environment.threads < asked:
+        words.append(f"(ran on {environment.threads})")
     if not spec.tuning:
         words.append("untuned")
     return " ".join(words)
 
 
-def _machine_name(cell: Cell) -> str:
-    name = f"{cell.hardware} ({cell.device})" if ":" in cell.device else cell.hardware
+def _machine_name(cell: Cell, device: Device) -> str:
+    name, cpu = f"{cell.hardware} ({cell.device})" if ":" in cell.device else cell.hardware, device.cpu
+    if cpu and cpu.quota and cpu.quota < cpu.cores and cpu.quota != cpu.threads and cell.hardware == cpu.title:
+        name += f", quota {cpu.quota:g}"
     return f"{cell.platform}: {name}" if cell.platform and cell.platform != cell.hardware else name
 
 
@@ -73,7 +78,8 @@ class TableMaker:
         return self._works[case]
 
     def _source(self, cell: Cell, run: Run) -> Source:
-        name, environment = _machine_name(cell), run.environments.get(cell.environment, _NOWHERE)
+        environment = run.environments.get(cell.environment, _NOWHERE)
+        name = _machine_name(cell, environment.device)
         if name not in self._machines:
             traits = None if cell.device == IMPORTED else kind_of(cell.device).traits
             self._machines[name] = Machine(name, cell.device, cell.hardware, cell.platform, traits)
@@ -93,7 +99,8 @@ class TableMaker:
             if work is None:
                 work = self._by_identity[id(cell.case)] = self._work(cell.case)
             key = cell.host, cell.contender, source.machine, work
-            results.pop(key, None)
+            if not cell.stage and cell.status == "ok":  # rows of older runs keep the order that they always had
+                results.pop(key, None)
             results[key] = _result(cell, source, work, programs)
         # Workers measure the clock as they start, side by side: the highest reading is the undisturbed one.
         for source in sources.values():
@@ -122,8 +129,14 @@ def table_of(runs: list[Run]) -> Table:
     return TableMaker().table(runs)
 
 
+def claim(result: AnyResult) -> tuple[bool, bool, str]:
+    """Of two measurements of one thing, the one with the higher claim is shown."""
+    return result.was_tried, result.status != "ok" or not (result.crowded or result.stage == "scout"), result.time
+
+
 def newest(results: Sequence[R]) -> list[R]:
-    """Each result once. The newest measurement counts; a later run that did not try it does not hide it."""
+    """Each result once. The newest measurement counts, but a later run that did not try it, only scouted it or was
+    crowded does not hide a sound one."""
     kept: dict[tuple[object, ...], R] = {}
     for result in results:
         source = result.source
@@ -131,7 +144,7 @@ def newest(results: Sequence[R]) -> list[R]:
         other = kept.get(key)
         if other is None:
             kept[key] = result
-        elif (result.was_tried, result.time) >= (other.was_tried, other.time):
+        elif claim(result) >= claim(other):
             del kept[key]
             kept[key] = result
     return list(kept.values())

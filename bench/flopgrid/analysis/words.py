@@ -38,3 +38,8 @@ def listed(words: Iterable[str], most: int = 6, last: str = "and") -> str:
     if len(unique) > most:
         return f"{', '.join(unique[:most])} and {len(unique) - most} more"
     return f"{', '.join(unique[:-1])} {last} {unique[-1]}" if len(unique) > 1 else "".join(unique)
+
+
+def span(low: float, high: float) -> str:
+    """An interval around a ratio."""
+    return f"{times(low)[:-1]} to {times(high)[:-1]}"

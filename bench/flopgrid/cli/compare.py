@@ -19,14 +19,21 @@ if TYPE_CHECKING:
     from flopgrid.report.sheet import Sheet
 
 
-def add_gate(parser: argparse.ArgumentParser) -> None:
+def _add_share(parser: argparse.ArgumentParser, flag: str, text: str) -> None:
+    parser.add_argument(flag, metavar="SHARE", type=options.reader(flag, values.share), help=text)
+
+
+def add_allowances(parser: argparse.ArgumentParser) -> None:
     options.add_format(parser)
-    for flag, text in (
-        ("--margin", "differences within it are a tie (default: the run's own, 2%%)"),
-        ("--drift", "allowed where cells took no turns together (default: 50%% on a CPU, 10%% on an accelerator)"),
-        ("--fail-if-slower", "exit 1 where b is proven slower and takes more than this much longer, or lost a cell"),
-    ):
-        parser.add_argument(flag, metavar="SHARE", type=options.reader(flag, values.share), help=text)
+    _add_share(parser, "--margin", "differences within it are a tie (default: the run's own, 2%%)")
+    defaults = "5%% through a yardstick, else 50%% on a CPU and 10%% on an accelerator"
+    _add_share(parser, "--drift", f"allowed where cells took no turns together (default: {defaults})")
+
+
+def add_gate(parser: argparse.ArgumentParser) -> None:
+    add_allowances(parser)
+    slower = "exit 1 where b is proven slower and takes more than this much longer, or lost a cell"
+    _add_share(parser, "--fail-if-slower", slower)
     parser.add_argument(
         "--fail-if-unclear", action="store_true", help="also exit 1 unless b is proven to be no slower than that"
     )
@@ -48,8 +55,12 @@ def _sheet(verdicts: list[Verdict]) -> Sheet:
         f"{work} on {first.hardware}: b's speed over a's",
         verdicts,
         keys={"case": lambda v: f"{v.precision} {v.size}", "a": lambda v: v.a, "b": lambda v: v.b},
-        figures={"speedup": lambda v: times(v.speedup), "interval": lambda v: f"{v.low:.3g} to {v.high:.3g}"},
-        words={"verdict": lambda v: v.verdict},
+        figures={
+            "measured": lambda v: times(v.raw_speedup) if v.machine_speedup else "",
+            "speedup": lambda v: times(v.speedup),
+            "interval": lambda v: f"{v.low:.3g} to {v.high:.3g}",
+        },
+        words={"verdict": lambda v: f"{v.verdict} (crowded)" if v.crowded else v.verdict},
     )
     sheet.notes = [f"{count} from {method}" for method, count in Counter(v.method for v in verdicts).most_common()]
     return sheet
@@ -71,13 +82,14 @@ def _gate(comparison: Comparison, limit: float | None, strict: bool) -> int:
 
 
 def report(given: list[Path], args: argparse.Namespace, baseline: str | None = None) -> int:
-    from flopgrid.analysis.compare import Comparison, Verdict
+    from flopgrid.analysis.compare import Comparison, Verdict, machine_changes
     from flopgrid.analysis.export import Export
     from flopgrid.cli import output
     from flopgrid.report.sheet import grouped
 
     comparison = Comparison.of([output.read([path]) for path in given], baseline, args.margin, args.drift)
-    found, differences = comparison.verdicts(), comparison.differences()
+    found = comparison.verdicts()
+    differences = [*machine_changes(found), *comparison.differences()]
     groups = grouped(found, lambda verdict: (verdict.hardware, verdict.workload, verdict.program))
     output.show(
         args.format,

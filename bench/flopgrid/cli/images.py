@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 
 from flopgrid.cli import options
 
@@ -38,6 +39,9 @@ def execute(args: argparse.Namespace) -> int:
             print_lines([installed.image or installed.location])
         except UnavailableError as error:  # the others are still built
             problems.append(f"{plan.contender.name} on {plan.device.id}: {error}")
+    for yardstick in filter(None, (device_plan.yardstick for device_plan in device_plans)):
+        with contextlib.suppress(UnavailableError):  # a run can do without it
+            runtime.install(yardstick)
     for problem in problems:
         complain(problem)
     return int(bool(problems))

@@ -24,6 +24,7 @@ COMMANDS = {
     "matrix": "the framework × device × precision matrix of stored runs",
     "cells": "one row per cell",
     "compare": "verdicts between the contenders of one run, or between two runs",
+    "history": "each cell over time, and the runs in which it changed",
     "report": "one HTML page with findings, charts and cost",
     "cost": "time and cost per unit of work, absolute and relative",
     "proxy": "whether matmul predicted the training speeds",

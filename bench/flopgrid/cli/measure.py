@@ -46,10 +46,10 @@ def _plan_lines(host: HostRun, device_plan: DevicePlan) -> list[str]:
     precisions = listed((case.operation.precision for case in cases), 12)
     lines.append(f"  {device_plan.cells} cells: {listed(case.workload for case in cases)} in {precisions}")
     lines.append(f"  sizes: {listed((case.size for case in cases), 10)}")
-    if any(planned.rung for planned in device_plan.cases):
+    if device_plan.climbs:
         lines[-1] += f", as far as {host.manifest.spec.budget:g} s allow"
     lines += [f"  {contender.name}: {problem.status}: {problem.reason}" for contender, problem in device_plan.absent]
-    for plan in device_plan.workers:
+    for plan in device_plan.to_install:
         assert host.runtime is not None
         lines.append(f"  {plan.contender.name}: {host.runtime.state(plan)}")
         lines += [f"    {line}" for line in host.runtime.describe(plan)]

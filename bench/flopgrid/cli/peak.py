@@ -21,7 +21,8 @@ def execute(args: argparse.Namespace) -> int:
     on_host = all(name != ALL and kind_of(name).traits.is_host for name in options.spec_from(args).devices)
     precision = "fp32" if on_host else "bf16"
     defaults = {} if args.spec else {"frameworks": "torch", "precisions": precision, "budget": 120}
-    spec = options.spec_from(args, **defaults, workloads=MATMUL.name, sizes=256)  # the size is only the search's start
+    # The size is only the search's start.
+    spec = options.spec_from(args, **defaults, workloads=MATMUL.name, sizes=256, yardstick=False)
     from flopgrid.cli import measure
 
     return measure.conclude(measure.start(args, spec, "peak"))

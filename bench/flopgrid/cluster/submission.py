@@ -122,6 +122,6 @@ def prepare(spec: Spec, runtime: Runtime, cuda: int | None) -> None:
     if ALL in spec.devices:
         kinds += [name for name, kind in device_kinds().items() if kind.traits.usual_in_clusters]
     for kind in dict.fromkeys(kinds):
-        for plan in plan_device(spec, Device(kind, cpu=detect_cpu(System())), runtime.name).workers:
+        for plan in plan_device(spec, Device(kind, cpu=detect_cpu(System())), runtime.name).to_install:
             for stack in plan.framework.stacks_for(kind, cuda):
                 runtime.install(replace(plan, stack=stack))

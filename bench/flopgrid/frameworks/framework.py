@@ -35,6 +35,7 @@ class Stack:
     needs: Requirements = field(default_factory=Requirements)
     variables: dict[str, str] = field(default_factory=dict)  # set for its workers
     opens_all_devices: bool = False  # where hiding a host's other devices is not known to work
+    own_process: tuple[str, ...] = ()  # precisions that need a switch which a process can set only once
     cuda: int = 0  # the toolkit's major version
     backend: str = ""  # the worker's backend file, where it is not named after the framework
     torch_build: str = ""  # a build of torch that the default index does not carry

@@ -45,7 +45,7 @@ FRAMEWORK = Framework(
             "torch-xla", "tpu", (*_PACKAGES, "torch_xla[tpu]=={}"), "2.9.0", disk_gb=9,
             python=("3.11", "3.12"),  # its libtpu has no build for 3.13
             needs=Requirements(generations=("v2", "v3", "v4")),
-            variables={"PJRT_DEVICE": "TPU"},
+            variables={"PJRT_DEVICE": "TPU"}, own_process=("default",),
             backend="torchxla", torch_build="cpu", system=("libpython3-dev",), base="debian:bookworm-slim",
         ),
         Stack(

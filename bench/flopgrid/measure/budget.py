@@ -1,52 +1,70 @@
-"""Shares one device's time between its cases, and decides how far the default sizes climb."""
+"""Shares one device's time between scouting and finals, and decides how far the default sizes climb."""
 
 from __future__ import annotations
 
-from collections import Counter
+import math
 
 from flopgrid.measure.forecast import Prediction
-from flopgrid.spec.cases import PlannedCase
-from flopgrid.stats.verdict import MIN_PAIRS
+from flopgrid.measure.runner import LEAST_TUNING_S
+from flopgrid.spec.keys import Spec
+from flopgrid.stats.stopping import UntilClear
 
 LARGEST_CELL = 1 / 15  # of the budget: one slow kernel may not take everyone's time
-# How long a verdict that stays unclear is pursued: this share of the budget for each contender, or this many rounds.
-PATIENCE, PATIENT_ROUNDS = 1 / 64, 30
-ROUNDS_SHARE = 0.7  # of a case's time. The rest goes on operands, tuning, warm-up and checks
-LEAST_ALLOWANCE_S = 0.25  # a size that was named gets some rounds even when the budget is spent
-_UNTIMED_CALLS = 3  # the first call, and warm-up
-_MESSAGES_S = 0.1  # what a cell costs however small it is
-_NEXT_RUNG = 4  # doubling the size makes a cell at least this many times dearer
+FINALS, LEAST_FOR_FINALS = 2 / 3, 1 / 3  # of the budget: what the ladders plan for, and what scouting must leave
+# A final is planned with a round for each second of the budget, but at most this many times the root of that number:
+# so a long budget buys larger sizes too.
+ROUNDS_PER_ROOT_S = 12
+BEHIND_THE_FASTEST = 3  # a contender whose call is this many times too long still joins a size that its rival reached
+SPAN = 1 / 80  # of the budget for each runner, in a final of named sizes
+LEAST_ALLOWANCE_S = 0.25  # a case that was named gets some rounds even when the budget is spent
+_TUNING_ONE_RUNG, _TUNING_ONE_CELL, _TUNING_CALLS, _TUNING_OF_TIMEOUT = 1 / 8, 1 / 128, 12, 1 / 8
+_UNTIMED_CALLS = 6  # the first call, tuning and warm-up
+_MESSAGES_S = 0.1  # what a scout costs however small it is
 
 
 def cost_s(predicted: Prediction) -> float:
-    """The least that a cell takes: operands, the checks, which cost as much again, and enough calls for a verdict."""
-    return 2 * predicted.setup_s + (_UNTIMED_CALLS + MIN_PAIRS) * predicted.call_s + _MESSAGES_S
+    """What a scout takes: operands, the checks, which cost as much again, and its calls."""
+    return 2 * predicted.setup_s + _UNTIMED_CALLS * predicted.call_s + _MESSAGES_S
 
 
 class Budget:
-    def __init__(self, total_s: float, cases: list[PlannedCase], spent_s: float = 0) -> None:
+    def __init__(self, spec: Spec, total_s: float, cases: int, spent_s: float = 0) -> None:
+        self.spec = spec
         self.total_s = total_s
         self.left_s = total_s - spent_s
-        self._to_do = Counter(planned.rung for planned in cases)
+        self.cases_to_come = cases
+        self._owed_to_finals_s = max(0.0, LEAST_FOR_FINALS * total_s - spent_s)
+
+    def longest_call_s(self, ladders: int) -> float:
+        """So that a final of all the ladders' top sizes has enough rounds."""
+        rounds = min(self.spec.budget, ROUNDS_PER_ROOT_S * math.sqrt(self.spec.budget))
+        return FINALS * self.total_s / rounds / max(1, ladders)
 
     def affords_cell(self, predicted: Prediction) -> bool:
         return cost_s(predicted) <= self.total_s * LARGEST_CELL
 
-    def affords_case(self, predictions: list[Prediction]) -> bool:
-        """All of a case's contenders climb or none does, so that the budget favours none of them."""
-        return sum(map(cost_s, predictions)) <= self.left_s
+    def affords_scouts(self, predictions: list[Prediction]) -> bool:
+        return sum(map(cost_s, predictions)) <= self.left_s - self._owed_to_finals_s
 
-    def allowance_s(self, planned: PlannedCase, contenders: int, predictions: list[Prediction]) -> float:
-        """Time for rounds. Most goes to a ladder's last rung, where the matrix's figures and verdicts come from."""
-        for_rounds_s = ROUNDS_SHARE * self.left_s
-        if_last_s = for_rounds_s / max(1, self._to_do[planned.rung])
-        next_rung_s = _NEXT_RUNG * min(map(cost_s, predictions), default=0) * len(predictions)
-        is_last = not self._to_do[planned.rung + 1] or next_rung_s > if_last_s
-        share_s = if_last_s if is_last else for_rounds_s / max(1, sum(self._to_do.values()))
-        round_s = sum(predicted.call_s for predicted in predictions)
-        patience_s = max(contenders * PATIENCE * self.total_s, PATIENT_ROUNDS * round_s)
-        return max(LEAST_ALLOWANCE_S, min(share_s, patience_s))
+    def tuning_s(self, cells: int, call_s: float) -> float:
+        """For one of a rung's `cells`, and again for its warm-up."""
+        wanted_s = max(_TUNING_ONE_CELL * self.total_s, _TUNING_CALLS * call_s)
+        share_s = _TUNING_ONE_RUNG * self.total_s / cells
+        return min(max(LEAST_TUNING_S, min(wanted_s, share_s)), _TUNING_OF_TIMEOUT * self.spec.timeout)
 
-    def spend(self, planned: PlannedCase, seconds: float) -> None:
-        self._to_do[planned.rung] -= 1
+    def rule(self, cases: float, runners: int, climbs: bool, larger_follow: bool = False) -> UntilClear:
+        """For a final of that many. If it `climbs`, it takes all of its share."""
+        share = cases / (cases + self.cases_to_come)
+        for_finals_s = max(self.left_s, self._owed_to_finals_s)
+        allowance_s = for_finals_s * (min(share, 1 / 2) if larger_follow else share)
+        allowance_s = max(allowance_s, LEAST_ALLOWANCE_S * (1 if climbs else cases))
+        span_s = allowance_s if climbs else min(allowance_s, SPAN * runners * self.total_s)
+        spec = self.spec
+        return UntilClear(
+            spec.margin, spec.rounds, span_s, allowance_s, spec.budget, spec.timeout, climbs, spec.budget_named
+        )
+
+    def spend(self, seconds: float, on_final: bool = False) -> None:
         self.left_s -= seconds
+        if on_final:
+            self._owed_to_finals_s = max(0.0, self._owed_to_finals_s - seconds)

@@ -5,35 +5,34 @@ from __future__ import annotations
 import statistics
 from collections.abc import Iterable
 
+from flopgrid.measure import neighbours
 from flopgrid.measure.runner import WorkerRunner
+from flopgrid.stats.crowding import is_crowded
 from flopgrid.store.records import Details
 
-_SHORTEST_SPAN_S = 0.5  # the kernel counts busy time in hundredths of a second
+_SPOILT_SCOUT = 2  # a crowded scout this many times slower than the final may have ended its ladder early
 
 
-def _cpu_used_by(runner: WorkerRunner, moment: float) -> float:
-    assert runner.prepared is not None
-    before = [turn.timed.total_cpu_s for turn in runner.turns if turn.at <= moment]
-    return before[-1] if before else runner.prepared.total_cpu_s
+def scout_cores(runner: WorkerRunner) -> float | None:
+    """How many cores something else kept busy while the runner was tuned."""
+    environment = runner.worker.environment
+    return neighbours.other_cores([runner.prepared.usage], environment) if runner.prepared and environment else None
 
 
-def other_cores(runners: list[WorkerRunner]) -> float | None:
-    """How many of the runners' CPUs something else kept busy during the rounds. None if that cannot be told."""
-    cpus = {tuple(runner.worker.environment.cpus) for runner in runners if runner.worker.environment}
-    if len(cpus) != 1:
-        return None
-    longest = max((runner.turns for runner in runners), key=len)
-    first, last = longest[0], longest[-1]
-    seconds = last.at - first.at
-    if first.timed.machine_busy_s is None or last.timed.machine_busy_s is None or seconds < _SHORTEST_SPAN_S:
-        return None
-    ours = sum(_cpu_used_by(runner, last.at) - _cpu_used_by(runner, first.at) for runner in runners)
-    return max(0.0, round((last.timed.machine_busy_s - first.timed.machine_busy_s - ours) / seconds, 2))
+def other_cores(runner: WorkerRunner, median_s: float) -> float | None:
+    """The same, in the turns that count. For a runner that was mostly crowded, in its crowded turns."""
+    threads = runner.worker.plan.threads
+    readings = [turn.other_cores for turn, aside in zip(runner.turns, runner.set_aside(), strict=True) if not aside]
+    if runner.crowded:
+        return _typical(cores for cores in readings if is_crowded(cores, threads))
+    if runner.place.ladder and runner.call_s > _SPOILT_SCOUT * median_s and is_crowded(scout_cores(runner), threads):
+        return scout_cores(runner)
+    return _typical(readings)
 
 
 def busy_cores(runner: WorkerRunner) -> float:
-    turns = [turn.timed for turn in runner.turns]
-    return round(sum(turn.cpu_s for turn in turns) / sum(turn.wall_s for turn in turns), 2)
+    turns = [turn.timed.usage for turn in runner.turns]
+    return round(sum(turn.own_s for turn in turns) / sum(turn.wall_s for turn in turns), 2)
 
 
 def drift(times: list[float]) -> float | None:

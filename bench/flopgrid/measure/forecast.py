@@ -16,7 +16,7 @@ PILOT_ALLOWANCE_S = 0.3
 SCALING_CALL_S = 0.05  # a call this long is past its fixed costs, so a prediction from it can be trusted
 LONGEST_PILOT_S = 1.0
 SAFE, HOPELESS = 1 / 200, 4  # of the timeout: a prediction outside these needs no further pilot
-_MOST_WORSENING = 2.0
+_LEAST_WORSENING, _MOST_WORSENING = 1.25, 2.0  # less is the noise of two single readings
 
 Family = tuple[str, str, str, str]  # cells whose times predict each other
 
@@ -26,6 +26,12 @@ class Prediction:
     work: float
     call_s: float
     setup_s: float
+    empty_call_s: float = 0  # the part of a call that does not grow
+
+    @property
+    def rate(self) -> float:
+        """Seconds of arithmetic for a unit of work."""
+        return max(self.call_s - self.empty_call_s, self.call_s / 2) / self.work
 
 
 def family(contender: str, case: Case) -> Family:
@@ -45,8 +51,8 @@ class Forecast:
     def __init__(self) -> None:
         self._seen: dict[Family, list[Prediction]] = defaultdict(list)
 
-    def learn(self, contender: str, case: Case, call_s: float, setup_s: float) -> None:
-        self._seen[family(contender, case)].append(Prediction(case.operation.work, call_s, setup_s))
+    def learn(self, contender: str, case: Case, call_s: float, setup_s: float, empty_call_s: float = 0) -> None:
+        self._seen[family(contender, case)].append(Prediction(case.operation.work, call_s, setup_s, empty_call_s))
 
     def predict(self, contender: str, case: Case) -> Prediction | None:
         """From the largest size seen so far. Slow kernels get worse than cubically, and that trend is carried on."""
@@ -56,12 +62,13 @@ class Forecast:
         last, work = seen[-1], case.operation.work
         growth, worsening = work / last.work, 1.0
         if len(seen) > 1 and growth > 1 and last.work >= 4 * seen[-2].work:  # closer sizes show only noise
-            trend = (last.call_s / last.work) / (seen[-2].call_s / seen[-2].work)
-            worsening = min(_MOST_WORSENING, max(1.0, trend))
+            trend = last.rate / seen[-2].rate
+            worsening = min(_MOST_WORSENING, trend) if trend > _LEAST_WORSENING else 1.0
         # Operands grow with the square of a product's size, and its work with the cube.
-        return Prediction(work, last.call_s * growth * worsening, last.setup_s * growth ** (2 / 3))
+        setup_s = min(known.setup_s * (work / known.work) ** (2 / 3) for known in seen)
+        return Prediction(work, last.call_s + last.rate * (work * worsening - last.work), setup_s)
 
-    def scout(self, worker: Worker, case: Case, timeout_s: float) -> float | None:
+    def pilot(self, worker: Worker, case: Case, timeout_s: float) -> float | None:
         """Seconds for one call of a named case, from pilots where nothing like it has been seen. None if unknown."""
         known = self.predict(worker.name, case)
         if known and known.call_s < SAFE * timeout_s:

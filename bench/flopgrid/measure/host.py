@@ -22,17 +22,22 @@ from flopgrid.measure.cells import Site
 from flopgrid.measure.lock import device_lock
 from flopgrid.measure.plan import DevicePlan, plan_device
 from flopgrid.measure.progress import Progress
-from flopgrid.measure.scheduler import Done, Scheduler
+from flopgrid.measure.scheduler import schedule
+from flopgrid.measure.venue import Known, Venue, is_done
 from flopgrid.measure.worker import Worker, pins_name
 from flopgrid.runtimes import ssh
 from flopgrid.runtimes.base import Runtime, WorkerPlan
 from flopgrid.runtimes.choose import choose_runtime
 from flopgrid.spec.hosts import Host
 from flopgrid.store.read import finished_name, latest_cells
-from flopgrid.store.records import Cell, Environment, Manifest
+from flopgrid.store.records import PROVISIONAL, Cell, Environment, Manifest
 from flopgrid.store.write import RunWriter
 
 RETRIED = ("unavailable", "failed")  # a resume tries these again: their cause may have been mended
+
+
+def _is_open(cell: Cell) -> bool:
+    return cell.status in RETRIED or cell.stage in PROVISIONAL
 
 
 @dataclass
@@ -101,15 +106,15 @@ class HostRun:
     def site(self, device: Device) -> Site:
         return Site(self.host, device, os.environ.get("SLURMD_NODENAME", ""))
 
-    def _done(self, device: Device) -> Done:
+    def _known(self, device: Device) -> Known:
         own = [cell for cell in self.earlier if (cell.host, cell.device) == (self.host.address, device.id)]
-        done = {(cell.contender, cell.case): cell for cell in latest_cells(own) if cell.status not in RETRIED}
-        for cell in done.values():
+        known = {(cell.contender, cell.case): cell for cell in latest_cells(own) if cell.status not in RETRIED}
+        for cell in known.values():
             if cell.status == "ok" and cell.hardware != device.hardware and not device.problem:
                 raise UsageError(
                     f"this run was begun on {cell.hardware}, and this is {device.hardware}. Start a new run"
                 )
-        return done
+        return known
 
     def _installed(self, plan: WorkerPlan, writer: RunWriter) -> Worker:
         assert self.runtime is not None
@@ -122,14 +127,14 @@ class HostRun:
             self.progress.say(f"{worker.name} is unavailable: {worker.absent.reason}.")
         return worker
 
-    def _record_absent(self, plan: DevicePlan, done: Done, writer: RunWriter) -> None:
+    def _record_absent(self, plan: DevicePlan, known: Known, writer: RunWriter) -> None:
         site = self.site(plan.device)
         bare = Environment(digest(msgspec.json.encode(plan.device)), plan.device, spec_hash=self.manifest.spec_hash)
         cells = [
             msgspec.structs.replace(site.gap(contender, planned.case, problem), environment=bare.id)
             for contender, problem in plan.absent
             for planned in plan.cases
-            if (contender.name, planned.case) not in done
+            if (contender.name, planned.case) not in known
         ]
         if cells:
             writer.add_environment(bare)
@@ -138,27 +143,30 @@ class HostRun:
     def measure(self, writer: RunWriter) -> None:
         work = []
         for device_plan in self.device_plans:
-            done, workers = self._done(device_plan.device), []
-            self._record_absent(device_plan, done, writer)
+            known, workers = self._known(device_plan.device), []
+            self._record_absent(device_plan, known, writer)
             for plan in device_plan.workers:
-                if missing := sum((plan.contender.name, planned.case) not in done for planned in device_plan.cases):
+                name = plan.contender.name
+                if missing := sum(not is_done(known, name, planned.case) for planned in device_plan.cases):
                     self.progress.expect(missing)
                     workers.append(self._installed(plan, writer))
             if workers:
-                work.append((device_plan, workers, done))
-        for device_plan, workers, done in work:  # only now: an install would disturb a measurement
-            self.measure_device(device_plan, workers, done, writer)
+                wanted = device_plan.yardstick if any(not worker.absent for worker in workers) else None
+                venue = Venue(device_plan, self.site(device_plan.device), writer, self.progress, known)
+                work.append((venue, workers, self._installed(wanted, writer) if wanted else None))
+        for venue, workers, yardstick in work:  # only now: an install would disturb a measurement
+            self.measure_device(venue, workers, yardstick)
             self.close()
         writer.add_file(finished_name(self.host), "")
         self.progress.now("done")
 
-    def measure_device(self, plan: DevicePlan, workers: list[Worker], done: Done, writer: RunWriter) -> None:
-        Scheduler(plan, workers, self.site(plan.device), writer, self.progress, done).run()
+    def measure_device(self, venue: Venue, workers: list[Worker], yardstick: Worker | None) -> None:
+        schedule(venue, workers, yardstick)
 
     def is_settled(self, folder: Path) -> bool:
         """Whether a resume has no need of this host, which may have been shut down since."""
         own = [cell for cell in latest_cells(self.earlier) if cell.host == self.host.address]
-        return (folder / finished_name(self.host)).exists() and bool(own) and not any(c.status in RETRIED for c in own)
+        return (folder / finished_name(self.host)).exists() and bool(own) and not any(map(_is_open, own))
 
     def close(self) -> None:
         for worker in self.workers:

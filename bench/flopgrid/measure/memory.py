@@ -26,6 +26,7 @@ class Memory:
         kind = kind_of(device.kind)
         self.one_pool = kind.uses_host_memory(device)
         self.is_host = kind.traits.is_host
+        self.copies = 2 * kind.traits.cache_bytes  # a runner's operands are copied until they outgrow the cache
         self.host = USABLE * device.host_memory or math.inf
         self.device = spec.memory_gb * GB if spec.memory_gb else USABLE * device.memory or math.inf
 
@@ -33,17 +34,28 @@ class Memory:
         """Whether these workers can all be alive, with as much again left to work in."""
         return 2 * _idle(workers) <= (min(self.host, self.device) if self.one_pool else self.host)
 
-    def stays_taken(self, operation: Operation, alive: int) -> bool:
-        """An accelerator's frameworks keep what they have allocated, and TensorFlow and JAX cannot give it back."""
-        need = operation.memory
-        return not self.is_host and alive > 1 and alive * (need.held + need.passing) > _MOST_KEPT * self.device
+    def _need(self, held: list[Operation], alive: int) -> float:
+        """Of the device, for runners that hold these. On an accelerator every worker keeps what tuning took."""
+        passing = max(operation.memory.passing / self._devices(operation) for operation in held)
+        each = sum(operation.memory.held / self._devices(operation) for operation in held)
+        return each + passing * (1 if self.is_host else min(alive, len(held)))
 
-    def shortfall(self, operation: Operation, racing: int, alive: list[Worker]) -> str:
-        """Why `racing` contenders do not fit together beside the workers that are `alive`, or "" if they do."""
-        need = operation.memory
-        on_device, on_host = racing * need.held + need.passing, need.host + _idle(alive)
+    def _devices(self, operation: Operation) -> int:
+        return 1 if self.is_host else operation.devices
+
+    def stays_taken(self, held: list[Operation], alive: int) -> bool:
+        """An accelerator's frameworks keep what they have allocated, and TensorFlow and JAX cannot give it back."""
+        if self.is_host or alive == 1:
+            return False
+        return max(self._need(held, alive), alive * self._need(held[:1], 1)) > _MOST_KEPT * self.device
+
+    def shortfall(self, held: list[Operation], alive: list[Worker]) -> str:
+        """Why runners with these operations do not fit together beside the workers that are `alive`, or "" if they
+        do."""
+        on_device = self._need(held, len(alive)) + self.copies * (len(held) - 1)
+        on_host = max(operation.memory.host for operation in held) + _idle(alive)
         if not self.is_host:
-            on_device = on_device / operation.devices + CONTEXT * len(alive)
+            on_device += CONTEXT * len(alive)
         if self.one_pool:
             on_device += on_host
         for needed, free, where in ((on_device, self.device, ""), (on_host, self.host, " of the host's memory")):

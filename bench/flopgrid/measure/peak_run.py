@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 import time
 from dataclasses import replace
 
@@ -10,17 +9,15 @@ import msgspec
 
 from flopgrid.inputs.values import Shape
 from flopgrid.measure import cells
-from flopgrid.measure.cells import Site
+from flopgrid.measure.budget import Budget
 from flopgrid.measure.host import HostRun
 from flopgrid.measure.memory import Memory
 from flopgrid.measure.peak import Search
-from flopgrid.measure.plan import DevicePlan
-from flopgrid.measure.runner import WorkerRunner, race
-from flopgrid.measure.scheduler import Done
+from flopgrid.measure.runner import LEAST_TUNING_S, WorkerRunner
+from flopgrid.measure.venue import Venue
 from flopgrid.measure.worker import Worker
 from flopgrid.model.messages import Turn
 from flopgrid.store.records import Cell
-from flopgrid.store.write import RunWriter
 from flopgrid.workloads.case import Case
 
 CONFIRMING = 0.16  # of the budget: half for rounds, and half for tuning, warm-up and checks
@@ -33,7 +30,7 @@ def at_shape(case: Case, shape: Shape) -> Case:
 
 def glance(worker: Worker, case: Case, tuning_s: float = 0) -> float:
     """GFLOP/s from one turn, unverified. 0 for a case that does not fit in memory."""
-    if Memory(worker.plan.device, worker.spec).shortfall(case.operation, 1, [worker]):
+    if Memory(worker.plan.device, worker.spec).shortfall([case.operation], [worker]):
         return 0.0
     worker.prepare(case, tuning_s, pilot=True)
     samples = worker.ask(Turn(samples=2)).samples
@@ -41,27 +38,26 @@ def glance(worker: Worker, case: Case, tuning_s: float = 0) -> float:
 
 
 class PeakRun(HostRun):
-    def measure_device(self, plan: DevicePlan, workers: list[Worker], done: Done, writer: RunWriter) -> None:
-        seconds = self.manifest.spec.budget / (len(workers) * len(plan.cases))
+    def measure_device(self, venue: Venue, workers: list[Worker], yardstick: Worker | None) -> None:
+        seconds = venue.spec.budget / (len(workers) * len(venue.plan.cases))
         for worker in workers:
-            for planned in plan.cases:
-                cell = self._best(WorkerRunner(worker, planned.case), self.site(plan.device), seconds, writer)
-                writer.add_cells([cell])
-                self.progress.case_done([cell])
+            for planned in venue.plan.cases:
+                self.progress.case_done(venue.keep([self._best(WorkerRunner(worker, planned.case), venue, seconds)]))
             worker.close()
 
-    def _best(self, runner: WorkerRunner, site: Site, seconds: float, writer: RunWriter) -> Cell:
-        found = runner.attempt(lambda: self._search(runner.worker, runner.case, (1 - CONFIRMING) * seconds))
+    def _best(self, searcher: WorkerRunner, venue: Venue, seconds: float) -> Cell:
+        worker = searcher.worker
+        found = searcher.attempt(lambda: self._search(worker, searcher.case, (1 - CONFIRMING) * seconds))
         if found is None:
-            return cells.gap_cell(site, runner)
+            return cells.gap_cell(venue.site, searcher)
         shape, tried = found
-        runner.case = at_shape(runner.case, shape)
+        runner = WorkerRunner(worker, at_shape(searcher.case, shape))
+        runner.spent_s = searcher.spent_s
         self.progress.now(f"confirming {runner.case.title}")
-        runner.worker.close()  # a new process, so that none of the search's luck carries over
-        spec = replace(self.manifest.spec, margin=0)
-        order = race([runner], spec, CONFIRMING / 2 * seconds, random.Random(spec.seed))
-        record, (cell,) = cells.records(site, [runner], order, "turns", [])
-        writer.add_race(record)
+        worker.close()  # a new process, so that none of the search's luck carries over
+        budget = Budget(venue.spec, CONFIRMING / 2 * seconds, cases=0)
+        runner.prepare(max(LEAST_TUNING_S, budget.total_s / 4))
+        (cell,) = venue.race([runner], budget.rule(1, 1, climbs=True), "turns", budget)
         cell.details = msgspec.structs.replace(cell.details, shapes_tried=tried)
         return cell
 

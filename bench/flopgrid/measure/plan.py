@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 
 from flopgrid.devices import limits
@@ -20,15 +21,25 @@ from flopgrid.spec.keys import Spec
 from flopgrid.workloads.operation import Operation
 from flopgrid.workloads.workload import Target
 
+YARDSTICK = Contender("(yardstick)", "numpy")
 _LOGICAL_DEVICES = 2  # that the host's cores are split into, which shows that a program works but not how it scales
 
 
-@dataclass(frozen=True)
+@dataclass
 class DevicePlan:
     device: Device
     cases: list[PlannedCase]
     workers: list[WorkerPlan]
     absent: list[tuple[Contender, NoSpeedError]]  # those that cannot run there at all
+    yardstick: WorkerPlan | None = None
+
+    @property
+    def climbs(self) -> bool:
+        return any(planned.rung for planned in self.cases)
+
+    @property
+    def to_install(self) -> list[WorkerPlan]:
+        return [*self.workers, self.yardstick] if self.yardstick else self.workers
 
     @property
     def cells(self) -> int:
@@ -76,4 +87,8 @@ def plan_device(spec: Spec, device: Device, runtime: str, rehearsal: bool = Fals
                 plan.workers.append(WorkerPlan(contender, device, stack, threads, spec.tuning, count))
             except UnavailableError as error:
                 plan.absent.append((contender, MissingError(str(error))))
+    if is_host and spec.yardstick and plan.workers and any(p.case.operation.rules.shares_rounds for p in cases):
+        with contextlib.suppress(UnavailableError):
+            stack = _stack(YARDSTICK, device, own_packages=runtime == "current")
+            plan.yardstick = WorkerPlan(YARDSTICK, device, stack, max(own.threads for own in plan.workers))
     return plan

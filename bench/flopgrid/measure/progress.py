@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from flopgrid.model.outcomes import FAULTS
 from flopgrid.store.records import Cell
 
 
@@ -20,3 +21,8 @@ class Progress:
         """What is being done at the moment."""
 
     def case_done(self, cells: list[Cell]) -> None: ...
+
+    def say_faults(self, cells: list[Cell]) -> None:
+        for cell in cells:
+            if cell.status in FAULTS:
+                self.say(f"{cell.contender} {cell.case.title}: {cell.status}: {cell.reason}")

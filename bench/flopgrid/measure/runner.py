@@ -2,49 +2,55 @@
 
 from __future__ import annotations
 
-import random
+import contextlib
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeVar
 
-from flopgrid.measure.race import Order, Runner, take_rounds
+from flopgrid.measure.neighbours import Neighbours, TakenTurn
+from flopgrid.measure.race import Runner
 from flopgrid.measure.worker import Worker
-from flopgrid.model.messages import Finish, Finished, Prepared, Timed, Turn
-from flopgrid.model.outcomes import NoSpeedError
-from flopgrid.spec.keys import Spec
-from flopgrid.stats.stopping import UntilClear
+from flopgrid.model.messages import Finish, Finished, Prepared, Release, Timed, Turn
+from flopgrid.model.outcomes import NoSpeedError, WrongResultError
+from flopgrid.stats import crowding
+from flopgrid.stats.stopping import Place
+from flopgrid.stats.verdict import Times
+from flopgrid.store.records import Clock
 from flopgrid.workloads.case import Case
 
 T = TypeVar("T")
 
 # A turn has three samples of short calls, else one: the closer two turns are in time, the more noise they share.
 SAMPLES, SHORT_CALL_S = 3, 4e-3
-HEAT_S, HEAT_OF_BUDGET = 3.0, 1 / 20  # an accelerator's clocks swing for about this long under a new load
-HEAT_CALL_S = 1e-3  # shorter calls leave it mostly idle
-ENERGY_FROM_S = 2  # measuring power takes a second for each runner, so only races this long get it
-# Tuning, and again warm-up, gets a share of the race's allowance; but enough for a duel, and far from the timeout.
-TUNING_SHARE, LEAST_TUNING_S, TUNING_OF_TIMEOUT = 1 / 4, 0.15, 1 / 8
+LEAST_TUNING_S = 0.15  # for tuning, and again for warm-up: enough for a duel
 
 
-@dataclass(frozen=True)
-class TakenTurn:
-    timed: Timed
-    at: float  # when it ended, by this process's clock
+def _check_times(times: list[float]) -> None:
+    if min(times) <= 0:
+        raise WrongResultError("a time of zero is far above this hardware's peak, so the timing is at fault")
 
 
 class WorkerRunner(Runner):
-    def __init__(self, worker: Worker, case: Case, reference: bool = False) -> None:
+    def __init__(self, worker: Worker, case: Case, reference: bool = False, climbs: bool = False) -> None:
         super().__init__(reference)
         self.worker = worker
         self.case = case
+        operation = case.operation
+        ladder = (worker.name, operation.precision, operation.layout) if climbs else None
+        self.place = Place(case, ladder, operation.work, worker.plan.contender.framework, operation.precision)
+        self.slot = worker.new_slot()
         self.expected_s: float | None = None  # one call, as predicted before it was made
+        self.fixed_variant = ""  # where tuning has chosen already
         self.prepared: Prepared | None = None
+        self.clock: Clock = "host"
+        self.neighbours = Neighbours()  # those of one race share it
         self.turns: list[TakenTurn] = []
-        self.finished: Finished | None = None
+        self.finished: Finished | None = None  # its last check
+        self.proven = 0  # how many turns came before that
         self.problem: NoSpeedError | None = None
         self.spent_s = 0.0  # of the budget
+        self._held_in: int | None = None  # which of the worker's processes has its operands
 
     @property
     def call_s(self) -> float:
@@ -54,6 +60,33 @@ class WorkerRunner(Runner):
     @property
     def variant(self) -> str:
         return self.prepared.facts.tuning.variant if self.prepared else ""
+
+    @property
+    def is_held(self) -> bool:
+        return self._held_in == self.worker.generation
+
+    def _lost_cores(self) -> list[bool]:
+        """For each turn. Only a CPU's speed hangs on them, and logical devices start threads beyond any count."""
+        plan = self.worker.plan
+        matters = plan.kind.traits.is_host and not self.case.operation.rules.spreads
+        threads = plan.threads
+        return [matters and crowding.is_crowded(turn.other_cores, threads) for turn in self.turns]
+
+    @property
+    def crowded(self) -> bool:
+        return not crowding.are_enough(self._lost_cores().count(False), len(self.turns))
+
+    def set_aside(self) -> list[bool]:
+        """For each turn: crowded ones do not count, unless there is little else."""
+        lost = self._lost_cores()
+        return lost if crowding.are_enough(lost.count(False), len(lost)) else [False] * len(lost)
+
+    @property
+    def counted(self) -> Times:
+        return [None if aside else seconds for seconds, aside in zip(self.times, self.set_aside(), strict=True)]
+
+    def samples(self, turn: TakenTurn) -> list[float]:
+        return turn.timed.events if self.clock == "device" else turn.timed.samples
 
     def attempt(self, action: Callable[[], T]) -> T | None:
         """The action's result, charged to this runner; or None, and the runner has a problem."""
@@ -66,60 +99,64 @@ class WorkerRunner(Runner):
         finally:
             self.spent_s += time.perf_counter() - start - (self.worker.waited_s - waited_s)
 
-    def prepare(self, allowance_s: float, favourite: str) -> None:
-        self.prepared = self.attempt(lambda: self.worker.prepare(self.case, allowance_s, favourite=favourite))
+    def _build(self, allowance_s: float, favourite: str, variant: str) -> Prepared:
+        prepared = self.worker.prepare(self.case, allowance_s, favourite=favourite, variant=variant, slot=self.slot)
+        self._held_in = self.worker.generation
+        _check_times([prepared.call_s])
+        return prepared
+
+    def prepare(self, allowance_s: float, favourite: str = "") -> None:
+        self.prepared = self.attempt(lambda: self._build(allowance_s, favourite, self.fixed_variant))
+
+    def _sample(self) -> Timed:
+        if not self.is_held:  # it was let go for fresh operands, or another case took the process down
+            self._build(LEAST_TUNING_S, "", self.variant)
+        timed = self.worker.ask(Turn(SAMPLES if self.call_s < SHORT_CALL_S else 1, self.slot))
+        _check_times([*timed.samples, *timed.events])
+        return timed
 
     def sample(self) -> Timed | None:
-        return self.attempt(lambda: self.worker.ask(Turn(SAMPLES if self.call_s < SHORT_CALL_S else 1)))
+        return None if self.problem else self.attempt(self._sample)
 
     def take_turn(self) -> float | None:
-        timed = None if self.problem else self.sample()
-        if timed is None:
+        if (timed := self.sample()) is None:
             return None
-        self.turns.append(TakenTurn(timed, time.perf_counter()))
-        return statistics.median(timed.samples)
+        self.turns.append(turn := TakenTurn(timed))
+        if self.worker.environment:
+            self.neighbours.note(turn, self.worker.environment)
+        return statistics.median(self.samples(turn))
 
-    def finish(self, energy: bool) -> None:
-        if not self.problem:
-            self.finished = self.attempt(lambda: self.worker.ask(Finish(energy)))
+    def finish(self, energy: bool = False, keep: bool = False) -> None:
+        """Check the last timed result, and unless told to `keep` them, free the operands."""
+        if not self.is_held and self.proven < len(self.turns):
+            self.sample()
+        if self.problem:
+            self.release()
+        elif self.is_held and (finished := self.attempt(lambda: self.worker.ask(Finish(energy, self.slot, keep)))):
+            self.finished, self.proven = finished, len(self.turns)
+            self._held_in = self._held_in if keep else None
+
+    def release(self) -> None:
+        """Free its operands unchecked, if the worker still has them."""
+        if self.is_held:
+            self._held_in = None
+            with contextlib.suppress(NoSpeedError):
+                self.worker.ask(Release(self.slot))
+
+    def forget_unproven(self) -> None:
+        del self.turns[self.proven :], self.times[self.proven :]
 
 
-def prepare_all(runners: list[WorkerRunner], allowance_s: float) -> None:
+def prepare_all(runners: list[WorkerRunner], allowance_s: float, before: dict[str, str] | None = None) -> None:
     """Each contender is tuned against the last choice made in its framework, and once more if it then differs. So two
     keep different variants only if each has shown twice that its own is better for it, and a verdict between them is
-    not about the luck of their tuning."""
+    not about the luck of their tuning. The first of a framework starts from its choice `before`, at a smaller size."""
     favourites: dict[tuple[str, str, bool, Case], str] = {}
     for again in (False, True):
         for runner in runners:
             plan = runner.worker.plan
             kin = plan.contender.framework, plan.contender.mode, plan.tuning, runner.case
-            favourite = favourites.get(kin, "")
-            if not runner.problem and (not again or runner.variant != favourite):
+            favourite = favourites.get(kin) or (before or {}).get(runner.worker.name, "")
+            if not runner.problem and (not again or (runner.variant != favourite and not runner.fixed_variant)):
                 runner.prepare(allowance_s, favourite)
                 favourites[kin] = runner.variant or favourite
-
-
-def _loads_the_device(runners: list[WorkerRunner]) -> bool:
-    ready = [runner for runner in runners if not runner.problem]
-    if not ready or ready[0].worker.plan.kind.traits.is_host:
-        return False
-    return min(runner.call_s for runner in ready) > HEAT_CALL_S
-
-
-def _heat(runners: list[WorkerRunner], seconds: float) -> None:
-    deadline = time.perf_counter() + seconds
-    while (ready := [runner for runner in runners if not runner.problem]) and time.perf_counter() < deadline:
-        min(ready, key=lambda runner: runner.call_s).sample()
-
-
-def race(runners: list[WorkerRunner], spec: Spec, allowance_s: float, shuffler: random.Random) -> Order:
-    """Tunes, times and proves the runners together. Each ends up `finished`, or with a `problem`."""
-    tuning_s = max(TUNING_SHARE * allowance_s, LEAST_TUNING_S)
-    prepare_all(runners, min(tuning_s, TUNING_OF_TIMEOUT * spec.timeout))
-    heavy = _loads_the_device(runners)
-    if heavy:
-        _heat(runners, min(HEAT_S, HEAT_OF_BUDGET * spec.budget))
-    order = take_rounds(runners, UntilClear(spec.margin, spec.rounds, allowance_s, spec.budget, spec.timeout), shuffler)
-    for runner in runners:
-        runner.finish(energy=heavy and allowance_s > ENERGY_FROM_S)
-    return order

@@ -1,137 +1,93 @@
-"""Takes one device through its cases."""
+"""Takes one device through its cases: with all contenders at once if they can live together, else in passes."""
 
 from __future__ import annotations
 
-import contextlib
-import random
+from collections import defaultdict
 
 from msgspec.structs import replace
 
-from flopgrid.measure import cells
-from flopgrid.measure.admission import Admission
 from flopgrid.measure.budget import Budget
-from flopgrid.measure.cells import Site
-from flopgrid.measure.memory import Memory
-from flopgrid.measure.plan import DevicePlan
-from flopgrid.measure.progress import Progress
-from flopgrid.measure.runner import WorkerRunner, race
+from flopgrid.measure.climb import Climb
+from flopgrid.measure.runner import LEAST_TUNING_S, WorkerRunner
+from flopgrid.measure.venue import Venue
 from flopgrid.measure.worker import Worker
-from flopgrid.model.outcomes import NoSpeedError
-from flopgrid.spec.cases import PlannedCase
-from flopgrid.stats import verdict
-from flopgrid.store.records import Cell, Schedule, pack_rounds, unpack_rounds
-from flopgrid.store.write import RunWriter
-from flopgrid.workloads.case import Case
+from flopgrid.model.outcomes import FAULTS
+from flopgrid.stats import polish, verdict
+from flopgrid.store.records import Cell, pack_rounds, unpack_rounds
 
-Done = dict[tuple[str, Case], Cell]  # by contender and case
-_FIRST_PASS = 0.75  # of a contender's share of the budget. The second pass repeats only its best cells
+_FIRST_PASS = 0.75  # of a contender's share of the budget. The second pass only repeats its finals
 
 
-class Scheduler:
-    def __init__(
-        self, plan: DevicePlan, workers: list[Worker], site: Site, writer: RunWriter, progress: Progress, done: Done
-    ) -> None:
-        self.plan = plan
-        self.workers = workers
-        self.site = site
-        self.writer = writer
-        self.progress = progress
-        self.done = dict(done)
-        self.spec = writer.manifest.spec
-        self.memory = Memory(plan.device, self.spec)
-        self.admission = Admission(self.memory)
-        self.shuffler = random.Random(self.spec.seed)
-        self.alive = workers
-
-    def run(self) -> None:
-        first = self.workers[0].plan
-        together = first.kind.can_be_shared(first.device) and self.memory.holds_workers(self.workers)
-        if together or len(self.workers) == 1:
-            self._pass(self.workers, self.spec.budget)
-            return
-        # Only one worker can live at a time. The second pass runs in reverse order, so that a drift over the run
-        # shows in every contender's interval instead of favouring the first.
-        share_s = self.spec.budget / len(self.workers)
-        for worker in self.workers:
-            self._pass([worker], _FIRST_PASS * share_s)
-            if worker is not self.workers[-1]:
-                worker.close()
-        for worker in reversed(self.workers):
-            self._second_pass(worker, (1 - _FIRST_PASS) * share_s)
+def schedule(venue: Venue, workers: list[Worker], yardstick: Worker | None = None) -> None:
+    first, budget_s = workers[0].plan, venue.spec.budget
+    together = first.kind.can_be_shared(first.device) and venue.memory.holds_workers(workers)
+    if together or len(workers) == 1:
+        Climb(venue, workers, budget_s, "turns", yardstick).run()
+        return
+    # Only one worker can live at a time. The second pass runs in reverse order, so that a drift over the run
+    # shows in every contender's interval instead of favouring the first.
+    share_s = budget_s / len(workers)
+    for worker in workers:
+        Climb(venue, [worker], _FIRST_PASS * share_s, "passes").run()
+        if worker is not workers[-1]:
             worker.close()
-
-    def _pass(self, workers: list[Worker], budget_s: float) -> None:
-        self.alive = workers
-        self.progress.now("starting workers")
-        for worker in workers:
-            worker.launch()
-        for worker in workers:
-            with contextlib.suppress(NoSpeedError):  # its cells will give the reason
-                worker.ready()
-        names = {worker.name for worker in workers}
-        spent_s = sum(cell.cost_s for cell in self.done.values() if cell.contender in names)
-        budget = Budget(budget_s, self.plan.cases, spent_s)
-        for planned in self.plan.cases:
-            self.progress.now(planned.case.title)
-            waiting = [worker for worker in workers if (worker.name, planned.case) not in self.done]
-            measured = self._measure(planned, waiting, budget) if waiting else []
-            budget.spend(planned, sum(cell.cost_s for cell in measured))
-            for worker in workers:
-                self.admission.remember(self.done[worker.name, planned.case])
-
-    def _measure(self, planned: PlannedCase, workers: list[Worker], budget: Budget) -> list[Cell]:
-        case = planned.case
-        runners = [WorkerRunner(worker, case) for worker in workers]
-        predictions = self.admission.admit(runners, planned, budget, self.alive)
-        racing = [runner for runner in runners if not runner.problem]
-        measured = self._keep([cells.gap_cell(self.site, runner) for runner in runners if runner.problem])
-        allowance_s = budget.allowance_s(planned, len(racing), predictions)
-        schedule: Schedule = "turns" if self.alive is self.workers else "passes"
-        groups = [racing] if racing else []
-        if self.memory.shortfall(case.operation, len(racing), self.alive):
-            schedule, groups = "alone", [[runner] for runner in racing]
-        for group in groups:
-            measured += self._keep(self._race(group, allowance_s / len(groups), schedule))
-            if self.memory.stays_taken(case.operation, len(self.alive)):
-                for runner in group:
-                    runner.worker.close()
-        self.progress.case_done(measured)
-        return measured
-
-    def _race(self, runners: list[WorkerRunner], allowance_s: float, schedule: Schedule) -> list[Cell]:
-        order = race(runners, self.spec, allowance_s, self.shuffler)
-        keys = [(plan.contender.name, runners[0].case) for plan in self.plan.workers]
-        earlier = [self.done[key] for key in keys if key in self.done]
-        record, made = cells.records(self.site, runners, order, schedule, earlier)
-        self.writer.add_race(record)
-        return made
-
-    def _keep(self, made: list[Cell]) -> list[Cell]:
-        if made:
-            self.writer.add_cells(made)
-            self.done.update({(cell.contender, cell.case): cell for cell in made})
-        return made
-
-    def _second_pass(self, worker: Worker, budget_s: float) -> None:
-        """Measure each ladder's fastest cell again. Its interval then spans both passes."""
-        best = self.admission.fastest_cells(worker.name)
-        for first in best:
-            if first.details.passes:  # before an interruption
-                continue
-            self.progress.now(f"{first.case.title}, second pass")
-            (second,) = self._race([WorkerRunner(worker, first.case)], budget_s / len(best), "passes")
-            self._keep([_both_passes(first, second) if second.status == "ok" else second])
+    for worker in reversed(workers):
+        _second_pass(venue, worker, (1 - _FIRST_PASS) * share_s)
+        worker.close()
 
 
-def _both_passes(first: Cell, second: Cell) -> Cell:
-    rounds = unpack_rounds(first.rounds) + unpack_rounds(second.rounds)
-    (first_s, first_low, first_high), (second_s, second_low, second_high) = first.interval, second.interval
-    return replace(
-        second,
-        rounds=pack_rounds(rounds),
-        median_s=verdict.median_interval(verdict.round_times(rounds))[0],
-        low_s=min(first_low, second_low),
-        high_s=max(first_high, second_high),
-        cost_s=first.cost_s + second.cost_s,
-        details=replace(second.details, passes=[first_s, second_s]),
-    )
+def _second_pass(venue: Venue, worker: Worker, budget_s: float) -> None:
+    """Each of its finals again, without the sizes that were outranked."""
+    finals: dict[str, list[Cell]] = defaultdict(list)
+    for cell in venue.known.values():
+        if cell.contender == worker.name and cell.stage == "partial":
+            finals[cell.race].append(cell)
+    budget = Budget(venue.spec, budget_s, sum(map(len, finals.values())))
+    for firsts in finals.values():
+        venue.progress.now(f"{worker.name}, second pass")
+        runners = [WorkerRunner(worker, first.case) for first in firsts]
+        for runner, first in zip(runners, firsts, strict=True):
+            runner.fixed_variant = first.variant
+            runner.prepare(LEAST_TUNING_S)
+        budget.cases_to_come -= len(firsts)
+        budget.spend(sum(runner.spent_s for runner in runners))
+        rule = budget.rule(len(firsts), len(firsts), climbs=venue.plan.climbs)
+        seconds = venue.race(runners, rule, "passes", budget)
+        venue.keep(_both_passes(firsts, seconds))
+        venue.progress.say_faults(seconds)
+
+
+def _after_gap(first: Cell, gap: Cell) -> Cell:
+    """A fault calls the first pass into doubt. A timeout or a lack of memory does not."""
+    if gap.status in FAULTS:
+        return gap
+    return replace(first, stage="final", details=replace(first.details, cut_short=gap.reason))
+
+
+def _both_passes(firsts: list[Cell], seconds: list[Cell]) -> list[Cell]:
+    """The rounds of both, still lined up, and an interval that spans both."""
+    by_case = {cell.case: cell for cell in firsts}
+    before = {cell.case: unpack_rounds(cell.rounds) for cell in firsts}
+    length = max(map(len, before.values()))
+    measured = [cell for cell in seconds if cell.status == "ok"]
+    table = [
+        before[cell.case] + [[]] * (length - len(before[cell.case])) + unpack_rounds(cell.rounds) for cell in measured
+    ]
+    figures = polish.figures([verdict.round_times(rounds) for rounds in table])
+    made = [_after_gap(by_case[cell.case], cell) for cell in seconds if cell.status != "ok"]
+    for second, rounds, median_s in zip(measured, table, figures, strict=True):
+        first = by_case[second.case]
+        both = replace(
+            second,
+            rounds=pack_rounds(rounds),
+            median_s=median_s,
+            low_s=min(*first.interval, *second.interval, median_s),
+            high_s=max(*first.interval, *second.interval, median_s),
+            cost_s=first.cost_s + second.cost_s,
+            trials=first.trials,
+            dropped=first.dropped,
+            other_cores=max(first.other_cores, second.other_cores, key=lambda cores: cores or 0),
+            details=replace(second.details, passes=[first.interval[0], second.interval[0]]),
+        )
+        made.append(both)
+    return made

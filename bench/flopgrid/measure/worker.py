@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
+from itertools import count
 
 import msgspec
 from packaging.specifiers import SpecifierSet
@@ -54,6 +55,8 @@ class Worker:
         self.environment: Environment | None = None
         self.absent: NoSpeedError | None = None  # why it cannot run at all
         self.connection: Connection | None = None
+        self.generation = 0  # how many of its processes have ended
+        self._slots = count(1)  # 0 is for pilots
         self._greeted = False
         self._suspect = ""  # the variant that was being tried when the last process ended
         self._crashed: dict[tuple[str, str], dict[str, str]] = {}  # by operation and precision: kernels, and how
@@ -171,7 +174,12 @@ class Worker:
                 raise self._ended(problem) from None
             raise
 
-    def prepare(self, case: Case, allowance_s: float, pilot: bool = False, favourite: str = "") -> Prepared:
+    def new_slot(self) -> int:
+        return next(self._slots)
+
+    def prepare(
+        self, case: Case, allowance_s: float, pilot: bool = False, favourite: str = "", variant: str = "", slot: int = 0
+    ) -> Prepared:
         request = Prepare(
             **vars(case.operation),
             module=case.operation.module,
@@ -179,6 +187,8 @@ class Worker:
             allowance_s=allowance_s,
             timeout_s=self.spec.timeout,
             favourite=favourite,
+            variant=variant,
+            slot=slot,
             pilot=pilot,
         )
         prepared = self._prepare_around_crashes(request)
@@ -219,4 +229,5 @@ class Worker:
     def close(self) -> None:
         connection, self.connection = self.connection, None
         if connection:
+            self.generation += 1
             connection.close()

@@ -1,4 +1,5 @@
 """All that the host and a worker say to each other: Start once, then Prepare, Turn... and Finish for every case.
+A worker can hold many cases at once, each in the `slot` that the host names.
 
 A request is the line {"request": NUMBER, "type": "Turn", "body": {...}}. Its answer is {"reply": NUMBER, "body": {...}}
 or {"reply": NUMBER, "refusal": {...}}. When the framework's process ends, its supervisor says {"died": EXIT_CODE}.
@@ -89,6 +90,21 @@ def kernel_of(variant: str) -> str:
 
 
 @dataclass(frozen=True)
+class Learning:
+    first_loss: float
+    last_loss: float
+    epoch_samples: int  # the size of the data set that the model is shaped after
+    keras: str  # its version
+
+
+@dataclass(frozen=True)
+class Proof:
+    rel_error: float | None = None  # against float64 on the same operands
+    accuracy: str = ""  # for float32 that may be rounded, the precision that its error points to
+    learning: Learning | None = None
+
+
+@dataclass(frozen=True)
 class Facts:
     """What a workload knows of the job that it built. An empty field leaves it to the host."""
 
@@ -99,6 +115,16 @@ class Facts:
     flops: float = 0  # of one call, where only the worker can count them
     types: str = ""  # where they are not the precision's own
     emulation: str = ""  # how it is computed, where the framework does not use the hardware's instructions
+    proof: Proof = Proof()  # of its first result
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Of the worker's CPUs, while it answered one request."""
+
+    wall_s: float = 0
+    own_s: float = 0  # CPU time
+    others_s: float | None = None  # CPU time of anything else, or withheld by a hypervisor. None if it cannot be read
 
 
 @dataclass(frozen=True)
@@ -108,7 +134,9 @@ class Prepared:
     compile_s: float | None  # the first call's excess, in a compiled mode
     call_s: float  # after warm-up
     calls: int  # in one sample
-    total_cpu_s: float  # that the process has used so far
+    usage: Usage = Usage()
+    has_events: bool = False  # whether the device has a clock of its own
+    settled: bool = True  # False if times were still falling when warm-up had to end
 
 
 @dataclass(frozen=True)
@@ -120,6 +148,8 @@ class Prepare(Computation, Request[Prepared]):
     allowance_s: float = 1.0  # for tuning, and again for warm-up
     timeout_s: float = 120.0
     favourite: str = ""  # the variant that tuning keeps unless another beats it
+    variant: str = ""  # the only one to use, once tuning has chosen
+    slot: int = 0  # whatever it held is freed first. Slot 0 is for pilots: any Prepare frees it
     avoid: tuple[str, ...] = ()  # kernels that have crashed
     pilot: bool = False  # only a time is wanted, to predict a larger case from
 
@@ -142,34 +172,17 @@ class CardState:
 class Timed:
     samples: list[float]  # one call, by the host's clock
     events: list[float]  # the same by the device's clock; empty if it has none
-    wall_s: float  # of the whole turn
-    cpu_s: float
-    total_cpu_s: float
-    machine_busy_s: float | None  # how long the worker's CPUs have worked for anyone, since boot
-    card: CardState | None
+    usage: Usage
+    card: CardState | None = None
 
 
 @dataclass(frozen=True)
 class Turn(Request[Timed]):
     samples: int
+    slot: int = 0
 
     def reply_type(self) -> type[Timed]:
         return Timed
-
-
-@dataclass(frozen=True)
-class Learning:
-    first_loss: float
-    last_loss: float
-    epoch_samples: int  # the size of the data set that the model is shaped after
-    keras: str  # its version
-
-
-@dataclass(frozen=True)
-class Proof:
-    rel_error: float | None = None  # against float64 on the same operands
-    accuracy: str = ""  # for float32 that may be rounded, the precision that its error points to
-    learning: Learning | None = None
 
 
 @dataclass(frozen=True)
@@ -180,9 +193,26 @@ class Finished:
 
 @dataclass(frozen=True)
 class Finish(Request[Finished]):
-    """Prove the last timed result too, and free everything."""
+    """Prove the last timed result too, and free the slot."""
 
     energy: bool = False  # first measure the power, which takes a second
+    slot: int = 0
+    keep: bool = False  # more turns will follow
 
     def reply_type(self) -> type[Finished]:
         return Finished
+
+
+@dataclass(frozen=True)
+class Released:
+    pass
+
+
+@dataclass(frozen=True)
+class Release(Request[Released]):
+    """Free the slot of a case that will get no speed."""
+
+    slot: int
+
+    def reply_type(self) -> type[Released]:
+        return Released

@@ -48,3 +48,8 @@ class WrongResultError(NoSpeedError):
 class RestartError(NoSpeedError):
     def __init__(self, reason: str) -> None:
         super().__init__("failed", reason, "restart")
+
+
+def one_line(error: BaseException, most: int = 300) -> str:
+    """A library's message, which may run to pages, as part of a reason."""
+    return " ".join(str(error).split())[:most]

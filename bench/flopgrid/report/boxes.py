@@ -5,24 +5,36 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from flopgrid.analysis.gains import Gain
 from flopgrid.analysis.matrix import Entry
 from flopgrid.analysis.metrics import SPEED, Metric, Reading
-from flopgrid.analysis.results import CellResult
-from flopgrid.analysis.words import duration
+from flopgrid.analysis.results import AnyResult, CellResult
+from flopgrid.analysis.words import duration, span, times
 from flopgrid.model.outcomes import FAULTS
 from flopgrid.model.precisions import PRECISIONS, Float32Mode
 from flopgrid.report.sheet import Box
+from flopgrid.store.records import PROVISIONAL
 
 _MARKS = {
     "*": "proven fastest",
     "~": "emulated",
     "^": "bound by the cost of a call",
+    "!": "crowded: other work took its cores",
+    "p": "provisional: its final was not finished",
     "?": "peak estimated from a nominal clock or share",
     "r": "from rated power, not measured energy",
 }
 _BASIS_MARKS = {"": "", "estimate": "?", "rated power": "r"}
 _MOST_NOTES = 40
 _HEAT_SPAN = 1, 4  # in natural logarithms, at least and at most: one very slow kernel must not make the rest look alike
+
+
+def doubt_marks(result: AnyResult) -> str:
+    return "!" * result.crowded + "p" * (result.stage in PROVISIONAL)
+
+
+def legend(marks: set[str]) -> str:
+    return "   ".join(f"{mark} {meaning}" for mark, meaning in _MARKS.items() if mark in marks)
 
 
 class Boxes:
@@ -62,7 +74,7 @@ class Boxes:
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES:] = [f"`flopgrid cells` has the other {len(notes) - _MOST_NOTES} reasons"]
         if self.marks:
-            notes.insert(0, "   ".join(f"{mark} {meaning}" for mark, meaning in _MARKS.items() if mark in self.marks))
+            notes.insert(0, legend(self.marks))
         return notes
 
     def _cite(self, reason: str) -> str:
@@ -76,6 +88,7 @@ class Boxes:
             marks += "~"
         if isinstance(entry.result, CellResult) and entry.result.bound == "overhead":
             marks += "^"
+        marks += doubt_marks(entry.result)
         marks += _BASIS_MARKS[self.readings[entry].basis]
         self.marks.update(marks)
         return marks
@@ -95,3 +108,20 @@ class Boxes:
         if cell.accuracy and PRECISIONS[work.precision].float32_mode is Float32Mode.AS_SHIPPED:
             words.append(f"as {cell.accuracy}")
         return " ".join(words)
+
+
+class GainBoxes:
+    def __init__(self, gains: dict[Entry, Gain]) -> None:
+        self.gains = gains
+        self.marks: set[str] = set()
+
+    def box(self, entry: Entry | None) -> Box:
+        if entry is None:
+            return Box()
+        gain = self.gains[entry]
+        marks = "".join(dict.fromkeys(doubt_marks(entry.result) + doubt_marks(gain.base.result)))
+        self.marks.update(marks)
+        return Box(times(gain.ratio.value) + marks, span(gain.ratio.low, gain.ratio.high), tip=gain.verdict)
+
+    def notes(self) -> list[str]:
+        return [legend(self.marks)] if self.marks else []

@@ -14,6 +14,7 @@ import vl_convert
 
 from flopgrid.analysis.cost import CostRow
 from flopgrid.analysis.export import CELL_COLUMNS, Export
+from flopgrid.analysis.history import Series
 from flopgrid.analysis.results import CellResult
 from flopgrid.analysis.words import figure, times
 from flopgrid.frameworks import frameworks
@@ -21,6 +22,7 @@ from flopgrid.inputs.vocabulary import PRECISION
 from flopgrid.model.precisions import TRAINED_IN
 from flopgrid.report import escape
 from flopgrid.report.order import framework_rank
+from flopgrid.report.sheet import grouped
 
 LOOKS = {name: (framework.colour, framework.shape) for name, framework in frameworks().items()}
 OTHER = ("#56B4E9", "triangle-down")
@@ -222,6 +224,34 @@ def scaling(cells: pd.DataFrame, machine: str) -> Iterator[Chart]:
         guide = _plot(ideal, "devices", "gflops").mark_line(color=GUIDE, strokeDash=[4, 3]).encode(x=x, y=y)
         shared = "logical devices that share one CPU" if points["on_host"].iloc[0] else machine
         yield Chart(f"{workload} {precision} scaling", shared, guide + _lines(base, looks) + _dots(base, looks))
+
+
+def history(found: list[Series]) -> Iterator[Chart]:
+    """For each machine and precision, every contender's most often measured entry. A ring marks a proven change."""
+    plain = [series for series in found if series.is_entry and series.latest.work.owner.headline]
+    plain.sort(key=lambda series: sum(point.result.stage != "curve" for point in series.points))
+    groups = grouped(plain, lambda series: (series.latest.source.machine.name, series.latest.work.precision))
+    for machine, precision in sorted(groups, key=lambda key: (key[0], PRECISION.choices.index(key[1]))):
+        rows = [
+            {
+                "row": f"{series.contender} @{series.latest.work.size}",
+                "framework": point.result.source.framework,
+                "text": point.result.source.run.manifest.created[:19].replace("T", " "),
+                "gflops": point.result.speed,
+                "changed": point.changed,
+            }
+            for series in {series.contender: series for series in groups[machine, precision]}.values()
+            for point in series.points[-MOST_POINTS:]
+            if point.result.speed and not point.result.crowded
+        ]
+        if not rows:
+            continue
+        points = _thinned(pd.DataFrame(rows), "text")
+        axis = alt.Axis(labelExpr="slice(datum.value, 5, 16)", labelAngle=-30, labelOverlap=True)
+        axes = {"x": alt.X("text:O", title="run (UTC)", axis=axis), "y": alt.Y("gflops:Q", title="GFLOP/s")}
+        base, looks = _plot(points, "row", "text", "gflops").encode(**axes), _looks(points)
+        rings = _plot(points[points["changed"]], "text", "gflops").mark_point(size=220, color=GUIDE).encode(**axes)
+        yield Chart(f"{precision} over time", machine, _lines(base, looks) + _dots(base, looks) + rings)
 
 
 def relative_bars(costs: list[CostRow]) -> Iterator[Chart]:

@@ -15,7 +15,6 @@ from rich.text import Text
 from flopgrid.analysis.words import figure
 from flopgrid.devices.kinds import kind_of
 from flopgrid.measure.progress import Progress
-from flopgrid.model.outcomes import FAULTS
 from flopgrid.report import escape
 from flopgrid.store.records import Cell
 
@@ -73,9 +72,7 @@ class LiveProgress(Progress):
         if measured := [f"{cell.contender} {_speed(cell)}" for cell in cells if cell.status == "ok"]:
             device = "" if kind_of(cells[0].device).traits.is_host else f"{cells[0].device} "
             self.say(f"[{self.done:>3}/{self.total}] {device}{cells[0].case.title:<10}  {'  '.join(measured)}")
-        for cell in cells:
-            if cell.status in FAULTS:
-                self.say(f"{cell.contender} {cell.case.title}: {cell.status}: {cell.reason}")
+        self.say_faults(cells)
 
 
 @contextlib.contextmanager

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 
+from flopgrid.analysis.gains import gains, is_shown
 from flopgrid.analysis.matrix import Entry, is_step
 from flopgrid.analysis.metrics import SPEED, Metric, Reading
 from flopgrid.analysis.results import CellResult
-from flopgrid.report.boxes import Boxes
+from flopgrid.model.precisions import BASELINE
+from flopgrid.report.boxes import Boxes, GainBoxes
 from flopgrid.report.order import contenders_of, precisions_of
 from flopgrid.report.sheet import Box, Sheet
 from flopgrid.report.step_sheets import step_sheet
 
 _LONGEST_LABEL = 24
+_GAIN = replace(SPEED, name="gain", title=f"speed over the same contender's {BASELINE}, with its 95% interval")
 
 
 def _case(entry: Entry) -> str:
@@ -33,13 +37,13 @@ def _title(entries: list[Entry], metric: Metric) -> str:
         title = f"{work.workload} of {program.title}: {title}"
     elif not work.owner.headline:
         title = f"{work.owner.sheet or work.workload}: {title}"
-    elif any(entry.item != entry.result.work.size for entry in entries):
+    elif metric is not _GAIN and any(entry.item != entry.result.work.size for entry in entries):
         title += ", best sustained @size" if metric is SPEED else ", at the size of the best sustained speed"
     machines = {entry.result.source.machine.name for entry in entries}
     return f"{title}, on {machines.pop()}" if len(machines) == 1 else title
 
 
-def _sheet(title: str, entries: list[Entry], boxes: Boxes) -> Sheet:
+def _sheet(title: str, entries: list[Entry], boxes: Boxes | GainBoxes) -> Sheet:
     # Two runs may call one shape by two names: the newest stands for both.
     names = {(e.result.work.workload, e.item): _case(e) for e in sorted(entries, key=lambda entry: entry.result.time)}
     places = [
@@ -91,4 +95,6 @@ def matrix_sheets(entries: list[Entry], metric: Metric, read: Callable[[Entry], 
     for family in sorted(families.values(), key=lambda family: family[0].result.work.owner.rank):
         lay_out = step_sheet if any(map(is_step, family)) else _sheet
         sheets.append(lay_out(_title(family, metric), family, Boxes(family, metric, read)))
+        if metric is SPEED and (found := gains(list(filter(is_shown, family)))):
+            sheets.append(_sheet(_title(list(found), _GAIN), list(found), GainBoxes(found)))
     return sheets

@@ -14,6 +14,7 @@ from markupsafe import Markup
 
 from flopgrid.analysis.cost import Costs, costs, is_priceable
 from flopgrid.analysis.devices import machine_ratios
+from flopgrid.analysis.history import Judge, series_of
 from flopgrid.analysis.metrics import METRICS
 from flopgrid.analysis.pricing import Prices
 from flopgrid.analysis.proxy import proxy_findings
@@ -24,6 +25,7 @@ from flopgrid.errors import UsageError
 from flopgrid.model.precisions import TRAINED_IN
 from flopgrid.report import charts, escape
 from flopgrid.report.cost_sheets import by_work, cost_sheets, proxy_sheets
+from flopgrid.report.history_sheets import history_findings, history_sheets
 from flopgrid.report.sheet import Sheet, grouped, plain_sheet
 from flopgrid.report.summary import Summary
 from flopgrid.store.read import Run
@@ -49,8 +51,12 @@ class Section:
         return bool(self.sentences or self.charts or self.sheets)
 
 
+def _is_charted(result: CellResult) -> bool:
+    return bool(result.speed) and not result.crowded
+
+
 def _points(results: list[CellResult]) -> Points:
-    machines = grouped((result for result in results if result.speed), lambda result: result.source.machine.name)
+    machines = grouped(filter(_is_charted, results), lambda result: result.source.machine.name)
     return {name: charts.points_of(own) for name, own in islice(machines.items(), MOST_CHARTED_DEVICES)}
 
 
@@ -105,6 +111,19 @@ def _matrix_section(summary: Summary) -> Section:
     )
 
 
+def _history_section(table: Table) -> Section:
+    found = series_of(table, Judge()) if len(table.runs) > 1 else []
+    if not found:
+        return Section("")
+    return Section(
+        "History",
+        "Speeds as they were measured. A ring marks a proven change; on a CPU, one that the yardstick did not share.",
+        history_findings(found),
+        list(islice(charts.history(found), MOST_CHARTS // 2)),
+        folded=history_sheets(found),
+    )
+
+
 def _extensions(source: Source) -> str:
     cpu = source.environment.device.cpu
     return " ".join(cpu.extensions) if cpu and source.machine.is_host else ""
@@ -140,8 +159,8 @@ def _chart_sections(cells: list[CellResult], summary: Summary) -> list[Section]:
     return [
         Section(
             "Speed against size",
-            "Bands are 95% intervals of the median. Frameworks took turns at each size, but sizes did not, so a dip "
-            "that all of them share is the machine's.",
+            "Bands are 95% intervals of the median. Sizes that shared a final took turns, so a dip among them is the "
+            "kernel's and not the machine's. Crowded cells are left out.",
             charts=_charts(points, charts.speed_by_size),
             sheets=_ratio_sheets(cells),
         ),
@@ -198,6 +217,7 @@ class Report:
             Section("Findings", sentences=findings[:MOST_FINDINGS]),
             _matrix_section(summary),
             *_chart_sections(cells, summary),
+            _history_section(table),
             _cost_section(priced),
             Section(
                 "Does matmul predict training?",

@@ -10,6 +10,7 @@ from pathlib import Path
 from flopgrid.analysis.explain import explain
 from flopgrid.analysis.export import Export, matrix_export
 from flopgrid.analysis.findings import findings
+from flopgrid.analysis.gains import gain_findings
 from flopgrid.analysis.matrix import Entry, matrix
 from flopgrid.analysis.metrics import METRICS, Metric, Reading
 from flopgrid.analysis.pricing import Prices, Pricing
@@ -52,7 +53,7 @@ class Summary:
 
     def sentences(self) -> tuple[list[str], list[str]]:
         """The findings, and the advice."""
-        found = [*findings(self.entries), *proxy_findings(self.proxy)]
+        found = [*findings(self.entries), *gain_findings(self.entries), *proxy_findings(self.proxy)]
         return found, [*slow_nodes(self.table.cells), *explain(self.entries)]
 
     def save(self, folder: Path) -> None:

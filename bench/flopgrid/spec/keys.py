@@ -66,11 +66,12 @@ class Spec:
     learning_rate: float | None = key(None, number(0, 100), "X", "for training (default: each model's own)")
     threads: int | None = None
     tuning: bool = key(True, values.switch, "on|off", "off gives out-of-the-box behaviour (default: on)")
-    budget: float = key(170.0, values.duration, "TIME", "per device, for climbing and for verdicts (default: 170s)")
+    budget: float = key(160.0, values.duration, "TIME", "per device, for climbing and for finals (default: 160s)")
+    budget_named: bool = False  # then even a close pair is pursued until it is spent
     timeout: float = key(
         120.0, values.duration, "TIME", "for any one step of a cell, after which its worker is ended (default: 120s)"
     )
-    rounds: int = key(200, whole(1, 10_000), "N", "the most for one case (default: 200)")
+    rounds: int = key(1000, whole(1, 10_000), "N", "the most for one final (default: 1000)")
     margin: float = key(0.02, values.share, "SHARE", "differences within it are a tie (default: 2%)")
     ladder: tuple[int, ...] = key(
         (128, 256, 512, 1024, 2048, 4096, 8192, 16384),
@@ -80,6 +81,9 @@ class Spec:
     )
     memory_gb: float | None = key(
         None, number(0.001, 1e6), "X", "device memory to plan with (default: 90% of what is free)"
+    )
+    yardstick: bool = key(
+        True, values.switch, "on|off", "on a CPU, a reference product through which runs are compared (default: on)"
     )
     seed: int = key(0, whole(0, 2**31 - 1), "N", "of the operands and the order of turns (default: 0)")
 

@@ -89,6 +89,7 @@ def load_spec(name: str | Path | None = None, **options: object) -> Spec:
         settings.setdefault("workloads", (MATMUL.name,) if "sizes" in settings else ())
     elif not {"sizes", "ladder", "precisions"} & set(settings):  # a run that nothing narrows also measures the roof
         settings.setdefault("workloads", (MATMUL.name, ROOF.name))
+    settings["budget_named"] = "budget" in settings
     spec = with_programs(Spec(**settings, threads=threads[0] if len(threads) == 1 else None), own)
 
     if modes != ("auto",):

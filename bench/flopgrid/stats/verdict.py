@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -14,6 +15,7 @@ MIN_PAIRS = 8  # with fewer, even a clean sweep could be luck
 MOST_DRIFT = 0.5
 
 Interval = tuple[float, float, float]  # a median, and the ends of its 95% interval
+Times = Sequence[float | None]  # seconds for one call, by round. None for a round that was set aside
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,9 @@ class Speedup:
     low: float
     high: float
     rounds: int = 0  # that were paired
+
+    def times(self, factor: float) -> Speedup:
+        return Speedup(self.value * factor, self.low * factor, self.high * factor, self.rounds)
 
     def verdict(self, margin: float) -> str:
         if self.low > 1 + margin:
@@ -41,10 +46,8 @@ def _outliers(n: int) -> int:
     Ville's inequality it ever reaches 1/ALPHA with probability at most ALPHA,
     so looking after every round costs nothing.
     """
-    wealth_needed, outliers = round(1 / ALPHA) * (n + 1), 0
-    while outliers + 1 < n / 2 and 2**n >= wealth_needed * math.comb(n, outliers + 1):
-        outliers += 1
-    return outliers
+    wealth_needed = round(1 / ALPHA) * (n + 1)
+    return bisect_left(range(1, (n + 1) // 2), True, key=lambda below: 2**n < wealth_needed * math.comb(n, below))
 
 
 def median_interval(values: Sequence[float]) -> Interval:
@@ -53,9 +56,17 @@ def median_interval(values: Sequence[float]) -> Interval:
     return statistics.median(ordered), ordered[outliers], ordered[-1 - outliers]
 
 
-def round_times(rounds: Sequence[Sequence[float]]) -> list[float]:
+def round_times(rounds: Sequence[Sequence[float]]) -> list[float | None]:
     """The round is the unit: samples taken in a row are not independent."""
-    return [samples[0] if len(samples) == 1 else statistics.median(samples) for samples in rounds]
+    return [statistics.median(samples) if samples else None for samples in rounds]
+
+
+def known(times: Times) -> list[float]:
+    return [seconds for seconds in times if seconds is not None]
+
+
+def _ratios(a: Times, b: Times) -> list[float]:
+    return [x / y for x, y in zip(a, b, strict=False) if x is not None and y is not None]
 
 
 def unpaired(a: Interval, b: Interval, drift: float) -> Speedup:
@@ -63,18 +74,20 @@ def unpaired(a: Interval, b: Interval, drift: float) -> Speedup:
     return Speedup(a[0] / b[0], a[1] / b[2] / (1 + drift), a[2] / b[1] * (1 + drift))
 
 
-def paired(a: Sequence[float], b: Sequence[float], drift: float = MOST_DRIFT) -> Speedup:
+def paired(a: Times, b: Times, drift: float = MOST_DRIFT) -> Speedup:
     """From the times of rounds that both took part in."""
-    ratios = [x / y for x, y in zip(a, b, strict=False)]
+    ratios = _ratios(a, b)
     if len(ratios) < MIN_PAIRS:
         # One or two rounds show nothing of the noise: a single burst could be all that there is.
-        return unpaired(median_interval(a), median_interval(b), drift if len(ratios) > 2 else (1 + drift) ** 4 - 1)
+        ours, theirs = known(a), known(b)
+        drift = drift if min(len(ours), len(theirs)) > 2 else (1 + drift) ** 4 - 1
+        return unpaired(median_interval(ours), median_interval(theirs), drift)
     return Speedup(*median_interval(ratios), rounds=len(ratios))
 
 
-def can_clear(a: Sequence[float], b: Sequence[float], margin: float, most_rounds: int) -> bool:
+def can_clear(a: Times, b: Times, margin: float, most_rounds: int) -> bool:
     """Whether the paired verdict could still be other than unclear by `most_rounds`, if every round to come helped."""
-    ratios = [x / y for x, y in zip(a, b, strict=False)]
+    ratios = _ratios(a, b)
     above, below = sum(r > 1 + margin for r in ratios), sum(r < 1 / (1 + margin) for r in ratios)
     against_tie, against_faster, against_slower = max(above, below), len(ratios) - above, len(ratios) - below
     return min(against_tie, against_faster, against_slower) <= _outliers(most_rounds)

@@ -22,6 +22,10 @@ MANIFEST, CELLS, RACES, ENVIRONMENTS = "run.json", "cells.jsonl", "races.jsonl",
 # turns: with its rivals. alone: they did not fit in memory together. passes: only one worker could live at a time.
 Schedule = Literal["", "turns", "alone", "passes", "imported"]
 Clock = Literal["", "host", "device"]
+# scout: one reading, taken while climbing. partial: from a final that had not ended. curve: from the final, which it
+# left once another of its sizes led. final: from all of the final. "": stored before there were stages, or imported.
+Stage = Literal["scout", "partial", "curve", "final", ""]
+PROVISIONAL = ("scout", "partial")  # a resume measures these again
 IMPORTED = "imported"  # the device of a cell from a user's own log
 
 
@@ -89,9 +93,20 @@ class Details(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
 
     passes: list[float] = []  # each pass's median, in seconds
     shapes_tried: int = 0  # by `peak`
+    unsettled: bool = False  # calls were still getting faster when warm-up had to end
+    cut_short: str = ""  # why it has fewer rounds than it should
 
 
 NO_DETAILS = Details()
+
+
+class Yardstick(msgspec.Struct, frozen=True, gc=False):
+    """A cell beside the reference product that shared its rounds."""
+
+    id: str  # equal where that product, its software and the hardware are
+    median_s: float  # the reference's own figure
+    low: float  # the 95% interval of the cell's time over the reference's
+    high: float
 
 
 class Cell(msgspec.Struct, omit_defaults=True, gc=False):
@@ -114,11 +129,13 @@ class Cell(msgspec.Struct, omit_defaults=True, gc=False):
     log: str = ""  # a file in the run's folder
     cost_s: float = 0  # what it took of the budget
 
+    stage: Stage = ""
     race: str = ""  # its id. The rounds of one race's cells pair up by position
     schedule: Schedule = ""
     clock: Clock = ""
     calls: int = 0  # in one sample
-    rounds: msgspec.Raw = msgspec.Raw(b"[]")  # the samples, by round. Left undecoded until they are needed
+    # The samples, by round; none for a round that was set aside. Left undecoded until they are needed.
+    rounds: msgspec.Raw = msgspec.Raw(b"[]")
     median_s: float | None = None
     low_s: float | None = None  # the median's 95% interval
     high_s: float | None = None
@@ -140,6 +157,7 @@ class Cell(msgspec.Struct, omit_defaults=True, gc=False):
     busy_cores: float | None = None  # CPU time over wall time
     other_cores: float | None = None  # of its CPUs, how many something else kept busy
     watts: float | None = None
+    yardstick: Yardstick | None = None
     details: Details = NO_DETAILS
 
     @property
@@ -181,4 +199,4 @@ def unpack_rounds(raw: msgspec.Raw) -> list[list[float]]:
         rounds = _ROUNDS.decode(raw)
     except msgspec.DecodeError:
         return []
-    return rounds if all(samples and min(samples) > 0 for samples in rounds) else []
+    return rounds if any(rounds) and all(min(samples) > 0 for samples in rounds if samples) else []

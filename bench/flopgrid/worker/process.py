@@ -10,7 +10,10 @@ import importlib
 import os
 import signal
 import sys
+import time
 from pathlib import Path
+
+from flopgrid.model.messages import Usage
 
 _PR_SET_PDEATHSIG = 1
 
@@ -52,7 +55,7 @@ def allowed_cpus() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-def busy_seconds(cpus: list[int]) -> float | None:
+def _busy_seconds(cpus: list[int]) -> float | None:
     """How long these CPUs have worked for anyone, or been withheld by a hypervisor."""
     try:
         lines = Path("/proc/stat").read_text().splitlines()
@@ -61,6 +64,22 @@ def busy_seconds(cpus: list[int]) -> float | None:
     names = {f"cpu{cpu}" for cpu in cpus}
     rows = [[int(x) for x in row[1:9]] for row in map(str.split, lines) if row and row[0] in names]
     return sum(sum(row) - row[3] - row[4] for row in rows) / os.sysconf("SC_CLK_TCK") if rows else None
+
+
+class Meter:
+    """Who has used these CPUs since it was made."""
+
+    def __init__(self, cpus: list[int]) -> None:
+        self._cpus = cpus
+        self._busy_s = _busy_seconds(cpus)
+        self._wall_s, self._own_s = time.perf_counter(), time.process_time()
+
+    def read(self) -> Usage:
+        wall_s, own_s = time.perf_counter() - self._wall_s, time.process_time() - self._own_s
+        busy_s = _busy_seconds(self._cpus)
+        if busy_s is None or self._busy_s is None:
+            return Usage(wall_s, own_s)
+        return Usage(wall_s, own_s, busy_s - self._busy_s - own_s)
 
 
 def release_memory(thorough: bool) -> None:

@@ -8,22 +8,34 @@ import json
 import platform
 import time
 import traceback
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from importlib import metadata
 from typing import IO, Any
 
-from flopgrid.model.messages import Finish, Finished, Prepare, Prepared, Refusal, Start, Started, Timed, Turn
-from flopgrid.model.outcomes import MissingError, NoSpeedError
+from flopgrid.model.messages import (
+    Finish,
+    Finished,
+    Prepare,
+    Prepared,
+    Refusal,
+    Release,
+    Released,
+    Start,
+    Started,
+    Timed,
+    Turn,
+)
+from flopgrid.model.outcomes import MissingError, NoSpeedError, one_line
 from flopgrid.model.precisions import PRECISIONS
 
-from . import backends, clock, nvml, process
+from . import backends, clock, nvml, operands, process
 from .supervisor import CAN_FREEZE
 from .timing import SLOW_CALL_S
 from .tuning import Announce, Tuner
 from .workloads.base import Job
 
 ENERGY_S = 1.0  # NVML's energy counter moves in steps of up to 0.1 s, so a turn is too short to read it
-_REQUESTS = {request.__name__: request for request in (Start, Prepare, Turn, Finish)}
+_REQUESTS = {request.__name__: request for request in (Start, Prepare, Turn, Finish, Release)}
 
 
 def _packages() -> dict[str, str]:
@@ -31,9 +43,16 @@ def _packages() -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
+@dataclass(frozen=True)
+class Held:
+    job: Job
+    precision: str
+
+
 class Server:
     def __init__(self, announce: Announce) -> None:
-        self.job: Job | None = None
+        self.held: dict[int, Held] = {}  # by slot
+        self.current_precision = ""  # that the backend's switches are set for
         self.announce = announce
 
     def start(self, request: Start) -> Started:
@@ -45,6 +64,7 @@ class Server:
         except ImportError as error:
             traceback.print_exc()
             raise MissingError(f"{config.backend} cannot be imported: {error}") from error
+        operands.generate((2, 2), "float32", 0, 0)  # loads its code now, or the first case's set-up would look dear
         self.monitor = nvml.monitor(config.uuid)
         return Started(
             framework=self.backend.describe(),
@@ -59,13 +79,20 @@ class Server:
 
     def prepare(self, order: Prepare) -> Prepared:
         order = replace(order, avoid=tuple(order.avoid))  # JSON made it a list
-        self._release()
+        meter = process.Meter(self.cpus)
+        self._release(0)
+        self._release(order.slot)
         self.backend.require(PRECISIONS[order.precision])
         workload = importlib.import_module(f"flopgrid.worker.workloads.{order.module}")
-        self.job = job = workload.prepare(self.backend, order, self.tuner)
-        loop = job.loop
+        self.current_precision = ""  # the workload sets its own, and may fail halfway
+        job: Job = workload.prepare(self.backend, order, self.tuner)
+        self.held[order.slot] = Held(job, order.precision)
+        self.current_precision = order.precision
+        if job.large:
+            process.release_memory(thorough=True)  # what tuning and the checks took
+        loop, settled = job.loop, True
         if not order.pilot and (loop.call_s < order.allowance_s or job.compiled):
-            loop.warm_up(order.allowance_s)
+            settled = loop.warm_up(order.allowance_s)
             if job.awaited:
                 loop.prove_wait()
         return Prepared(
@@ -74,40 +101,43 @@ class Server:
             compile_s=max(0.0, loop.first_call_s - loop.call_s) if job.compiled else None,
             call_s=loop.call_s,
             calls=loop.calls,
-            total_cpu_s=time.process_time(),
+            usage=meter.read(),
+            has_events=loop.backend.start_events() is not None,
+            settled=settled,
         )
+
+    def _job(self, slot: int) -> Job:
+        """With the process's switches as that job needs them."""
+        held = self.held[slot]
+        if held.precision != self.current_precision:
+            self.backend.set_precision(PRECISIONS[held.precision])
+            self.current_precision = held.precision
+        return held.job
 
     def turn(self, request: Turn) -> Timed:
-        assert self.job is not None
-        loop = self.job.loop
+        loop, meter = self._job(request.slot).loop, process.Meter(self.cpus)
         if loop.call_s < SLOW_CALL_S:
-            loop.time(loop.calls)  # the other contenders' turns emptied the caches and put the threads to sleep
+            loop.time(loop.calls)  # the other runners' turns emptied the caches and put the threads to sleep
         events: list[float] = []
-        wall, cpu = time.perf_counter(), time.process_time()
         samples = [loop.time(loop.calls, events) for _ in range(request.samples)]
-        return Timed(
-            samples=samples,
-            events=events,
-            wall_s=time.perf_counter() - wall,
-            cpu_s=time.process_time() - cpu,
-            total_cpu_s=time.process_time(),
-            machine_busy_s=process.busy_seconds(self.cpus),
-            card=self.monitor.state() if self.monitor else None,
-        )
+        return Timed(samples, events, meter.read(), self.monitor.state() if self.monitor else None)
 
     def finish(self, request: Finish) -> Finished:
-        assert self.job is not None
-        watts = self._watts(self.job) if request.energy else None
-        proof = self.job.check()
-        self._release()
+        watts = self._watts(self._job(request.slot)) if request.energy else None
+        proof = self._job(request.slot).check()
+        if not request.keep:
+            self._release(request.slot)
         return Finished(proof, watts)
 
-    def _release(self) -> None:
-        job, self.job = self.job, None
-        if job:
-            job.close()
-            large = job.large
-            del job
+    def release(self, request: Release) -> Released:
+        self._release(request.slot)
+        return Released()
+
+    def _release(self, slot: int) -> None:
+        if held := self.held.pop(slot, None):
+            held.job.close()
+            large = held.job.large
+            del held
             process.release_memory(thorough=large)
 
     def _watts(self, job: Job) -> float | None:
@@ -128,10 +158,9 @@ class Server:
         except Exception as error:
             traceback.print_exc()
             full = isinstance(error, MemoryError) or backends.says_out_of_memory(error)
-            text = " ".join(str(error).split())[:300]
-            refusal = Refusal("out_of_memory" if full else "failed", f"{type(error).__name__}: {text}")
+            refusal = Refusal("out_of_memory" if full else "failed", f"{type(error).__name__}: {one_line(error)}")
         if refusal.status not in ("failed", "out_of_memory"):  # after those, the host ends this process
-            self._release()
+            self._release(body.get("slot", 0))
             process.release_memory(thorough=refusal.status != "unsupported")
         return {"refusal": asdict(refusal)}
 

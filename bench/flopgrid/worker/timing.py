@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .backends.base import Backend
 
 SLOW_CALL_S = 0.05  # a call this long needs no batching, and no call to wake the caches
+_STILL_FALLING, _FALLING_FAST = 0.97, 0.8  # a sample over the best before it
 
 
 class Loop:
@@ -69,15 +70,16 @@ class Loop:
             calls = self.calls
             self.sample()
 
-    def warm_up(self, allowance_s: float) -> None:
-        """Sample until times stop falling, or for as long as allowed."""
+    def warm_up(self, allowance_s: float) -> bool:
+        """Sample until times stop falling, or for as long as allowed. False if they were last seen to fall."""
         deadline = perf_counter() + allowance_s
         seen: list[float] = []
         settled = False
         while not settled and (not seen or perf_counter() + self.call_s * self.calls < deadline):
             seen.append(self.sample())
-            settled = len(seen) >= 4 and min(seen[-2:]) > 0.97 * min(seen[:-2])
+            settled = len(seen) >= 4 and min(seen[-2:]) > _STILL_FALLING * min(seen[:-2])
         self.call_s = statistics.median(seen[-3:])
+        return settled or len(seen) < 2 or seen[-1] > _FALLING_FAST * min(seen[:-1])
 
     def prove_wait(self) -> None:
         """After a real wait the result is there: reading one element takes no longer than reading it again."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from time import perf_counter
 
 from flopgrid.model.messages import Prepare, Tuning, kernel_of
-from flopgrid.model.outcomes import NoSpeedError, RestartError
+from flopgrid.model.outcomes import NoSpeedError, RestartError, one_line
 
 from .backends import says_out_of_memory
 from .timing import SLOW_CALL_S, Loop
@@ -21,42 +22,79 @@ PAIR, DUEL, HASTY = 0.97, 0.95, 0.85
 ROUT = 3  # noise does not make one slow call this many times longer than another
 SHORT_CALL_S, LONG_FIRST_CALL_S = 1e-3, 2
 TINY_CALL_S = 1e-4  # a trick's own line of Python shows in a call this short, so there the plain call starts as holder
+_CALLS_TO_TRY = 3
+_OVERHEAD_SLACK = 2  # a real call has more to do around its arithmetic than an empty one, and both are noisy
 
 Maker = Callable[[], Loop]
 Announce = Callable[[str], None]  # tells the host which variant's first calls are being made; "" when they are over
 
 
+@dataclass(frozen=True)
+class Seen:
+    """A variant's best call, the last time that it was tried."""
+
+    work: float
+    call_s: float
+
+    def scaled_s(self, work: float) -> float:
+        """A call with that much work, if all of this one was arithmetic."""
+        return self.call_s * work / self.work
+
+    def least_s(self, work: float, empty_call_s: float) -> float:
+        """The same, if as much as may be was the cost of the call itself, which does not grow."""
+        overhead_s = min(self.call_s, _OVERHEAD_SLACK * empty_call_s)
+        return overhead_s + (self.call_s - overhead_s) * work / self.work
+
+
 class Tuner:
-    """Remembers how each variant did, so that one that was slow on small operands is never tried on large ones."""
+    """Remembers how each variant did, so that one whose arithmetic was slow on small operands is never tried on large
+    ones. One whose call is costly gets another chance."""
 
     def __init__(self, on_host: bool = True, announce: Announce = lambda name: None) -> None:
         self._on_host = on_host
         self._announce = announce
-        self._rates: dict[tuple[str, str], float] = {}  # seconds per unit of work, at best
+        self._seen: dict[tuple[str, str], Seen] = {}  # by family and variant
         self._first_calls: dict[Prepare, dict[str, float]] = {}  # a case that is built again finds its code compiled
 
-    def search(self, family: str, work: float, makers: dict[str, Maker], order: Prepare) -> Search:
+    def search(
+        self,
+        family: str,
+        work: float,
+        makers: dict[str, Maker],
+        order: Prepare,
+        empty_call_s: Callable[[str], float | None] = lambda name: None,
+    ) -> Search:
+        """`empty_call_s` gives what a variant's call costs with next to nothing to compute."""
         first_calls = self._first_calls.setdefault(
-            replace(order, favourite="", allowance_s=0, pilot=False, avoid=()), {}
+            replace(order, favourite="", variant="", slot=0, seed=0, allowance_s=0, pilot=False, avoid=()), {}
         )
         makers = {name: maker for name, maker in makers.items() if kernel_of(name) not in order.avoid}
         if not makers:
             raise NoSpeedError("failed", "every way of making this call has crashed")
+        if order.variant in makers:
+            makers = {order.variant: makers[order.variant]}
         search = Search(makers, first_calls, self._announce, self._on_host)
-        known = {name: self._rates[family, name] * work for name in makers if (family, name) in self._rates}
-        if order.favourite in known:  # there may be time for one variant only
-            known[order.favourite] *= HASTY
+        seen = {name: self._seen[family, name] for name in makers if (family, name) in self._seen}
+        scaled = {name: its.scaled_s(work) for name, its in seen.items()}
+        if order.favourite in scaled:  # there may be time for one variant only
+            scaled[order.favourite] *= HASTY
+        hopeless_s = max(ROUT * min(scaled.values(), default=0), SLOW_CALL_S / 5)
         deadline = perf_counter() + order.allowance_s
-        for name in sorted(makers, key=lambda name: (known.get(name, float("inf")), name != order.favourite)):
-            best = min((loop.call_s for loop in search.loops.values()), default=None)
-            # The first to work is always tried. A rival must be affordable, and not have lost badly before.
-            if best is None or (
-                perf_counter() + 3 * known.get(name, best) < deadline
-                and (name not in known or known[name] < max(ROUT * min(known.values()), SLOW_CALL_S / 5))
-            ):
+
+        def is_worth_trying(name: str) -> bool:
+            """A rival must be affordable, and not have lost badly before."""
+            best_s = min(loop.call_s for loop in search.loops.values())
+            affordable_s = (deadline - perf_counter()) / _CALLS_TO_TRY
+            if name not in seen or best_s >= affordable_s:
+                return best_s < affordable_s
+            most_s = min(hopeless_s, affordable_s)
+            return scaled[name] < most_s or seen[name].least_s(work, empty_call_s(name) or 0) < most_s
+
+        for name in sorted(makers, key=lambda name: (scaled.get(name, math.inf), name != order.favourite)):
+            if not search.loops or is_worth_trying(name):
                 deadline += search.admit(name)
         search.choose(deadline, order.favourite)
-        self._rates.update({(family, name): min(seen) / work for name, seen in search.samples.items()})
+        self._seen.update({(family, name): Seen(work, min(times)) for name, times in search.samples.items()})
         return search
 
 
@@ -134,15 +172,14 @@ class Search:
 
     def outcome(self) -> Tuning:
         trials = {name: statistics.median_low(seen[1:] or seen) for name, seen in self.samples.items()}
-        dropped = {name: " ".join(str(error).split())[:200] for name, error in self.errors.items()}
+        dropped = {name: one_line(error) for name, error in self.errors.items()}
         return Tuning(self.holder, trials if len(trials) > 1 else {}, self.compile_s, dropped)
 
-    def winner(self, prove: Callable[[Loop], object]) -> tuple[str, Loop]:
-        """The fastest variant. If it fails its proof, so does the cell: a slower one is never put in its place."""
+    def winner(self) -> tuple[str, Loop]:
+        """The fastest variant. The others are let go: if it fails its proof, none is put in its place."""
         if not self.loops:
             errors = [self.errors[name] for name in self.makers if name in self.errors]
             raise next((error for error in errors if not isinstance(error, NoSpeedError)), errors[0])
         loop = self.loops[self.holder]
         self.loops.clear()
-        prove(loop)
         return self.holder, loop

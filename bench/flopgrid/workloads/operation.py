@@ -65,6 +65,7 @@ class OperationKind(ABC):
     module: str  # the file in worker/workloads that runs it
     unit: Unit  # of its speed
     spreads = False  # whether it runs on several devices, so that its speed has an ideal to scale to
+    shares_rounds = False  # whether a worker can hold it beside other cases, and take turns with them all
     is_roof = False  # whether its speed is the memory bandwidth that bounds products
 
     @abstractmethod

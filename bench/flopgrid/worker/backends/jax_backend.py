@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from flopgrid.model.messages import Description, Start
-from flopgrid.model.outcomes import MissingError, UnsupportedError
+from flopgrid.model.outcomes import MissingError, UnsupportedError, one_line
 from flopgrid.model.precisions import NUMBERS, Precision
 
 from ..operands import Array
@@ -91,7 +91,7 @@ class JaxBackend(Backend):
         except AssertionError:  # JAX passes over CUDA when it sees no card, and is then left with no platform
             raise MissingError(f"JAX finds no {config.device} device") from None
         except RuntimeError as error:
-            raise MissingError(f"JAX cannot open the {config.device}: {' '.join(str(error).split())[:300]}") from error
+            raise MissingError(f"JAX cannot open the {config.device}: {one_line(error)}") from error
 
     def describe(self) -> Description:
         library = f"XLA, {' '.join(self.device.client.platform_version.split())}".removesuffix(", cpu")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +18,19 @@ from flopgrid.model.precisions import NUMBERS, Precision
 from ..operands import Array
 from . import torch_scaled
 from .base import Backend, Kernel, Kernels, Product, Tensor, into, oriented
+
+_CODES = itertools.count()
+
+
+def _with_own_code(function: Kernel) -> Kernel:
+    """torch keeps what it compiles with a function's code, and past a few entries falls back to eager without a word.
+    Clearing them all would take the other held cases' too."""
+
+    def call(a: Tensor, b: Tensor) -> Tensor:
+        return function(a, b)
+
+    call.__code__ = call.__code__.replace(co_name=f"call_{next(_CODES)}")
+    return call
 
 
 class TorchBackend(Backend):
@@ -140,8 +154,7 @@ class TorchBackend(Backend):
         def call(a: Tensor, b: Tensor) -> Tensor:
             nonlocal built
             if built is None:
-                torch.compiler.reset()  # past a few recompilations torch would fall back to eager without a word
-                built = torch.compile(lambda x, y: function(x, y), fullgraph=True, dynamic=False)
+                built = torch.compile(_with_own_code(function), fullgraph=True, dynamic=False)
             return built(a, b)
 
         return call

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from flopgrid.model.messages import Description, Start
-from flopgrid.model.outcomes import MissingError
+from flopgrid.model.outcomes import MissingError, one_line
 from flopgrid.model.precisions import Precision
 
 from .base import Backend, Kernels, Product, Tensor
@@ -28,7 +28,7 @@ class TorchTpuBackend(TorchBackend):
         try:
             torch.zeros(1, device=device).cpu()  # libtpu starts at the first use
         except RuntimeError as error:
-            raise MissingError(f"TorchTPU cannot open the TPU: {' '.join(str(error).split())[:400]}") from error
+            raise MissingError(f"TorchTPU cannot open the TPU: {one_line(error)}") from error
         return device
 
     def describe(self) -> Description:

@@ -45,6 +45,6 @@ def prepare(backend: Backend, order: Prepare, tuner: Tuner) -> Job:
     names = list(kernels) if backend.config.tuning else list(kernels)[:1]
     makers: dict[str, Maker] = {name: partial(Loop, backend, kernels[name], [arguments]) for name in names}
     search = tuner.search(order.kind, a.size, makers, order)
-    name, loop = search.winner(check)
-    facts = Facts(search.outcome(), setup_s)
+    name, loop = search.winner()
+    facts = Facts(search.outcome(), setup_s, proof=check(loop))
     return Job(loop, partial(check, loop), facts, not name.startswith("eager"), awaited=order.kind != "from_device")

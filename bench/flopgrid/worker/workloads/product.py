@@ -169,14 +169,20 @@ def prepare(backend: Backend, order: Prepare, tuner: Tuner) -> Job:
         return loop
 
     makers: dict[str, Maker] = {name: partial(make, variant) for name, variant in variants.items()}
-    search = tuner.search(precision.name, product.flops * order.depth, makers, order)
-    name, loop = search.winner(referee.prove)
+
+    def empty_call_s(name: str) -> float | None:
+        return _empty_call_s(backend, variants[name].kernel_name, variants[name].replayed)
+
+    search = tuner.search(precision.name, product.flops * order.depth, makers, order, empty_call_s)
+    name, loop = search.winner()
+    proof = referee.prove(loop)
     facts = Facts(
         search.outcome(),
         setup_s,
         operands=operands.fingerprint(a.values, b.values),
-        empty_call_s=_empty_call_s(backend, variants[name].kernel_name, variants[name].replayed),
+        empty_call_s=empty_call_s(name),
         emulation=backend.emulation(precision),
+        proof=proof,
     )
     compiled = not name.startswith("eager")
     return Job(loop, partial(referee.prove, loop), facts, compiled, large=placer.bytes > LARGE_BYTES)

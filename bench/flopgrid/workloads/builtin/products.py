@@ -22,6 +22,7 @@ class Product(OperationKind):
     name = "product"
     module = "product"
     unit = "GFLOP/s"
+    shares_rounds = True
 
     def copies(self, operation: Operation) -> int:
         """How many M×N×K products one call makes."""

@@ -19,6 +19,7 @@ _REDUCED = 2048, 4096  # 32 MiB of float32 on each device
 class Spread(OperationKind):
     module = "scaling"
     spreads = True
+    shares_rounds = False
 
     def smaller(self, operation: Operation) -> Operation | None:
         return None

@@ -1,0 +1,61 @@
+"""How well the matrices of several runs of one spec agree."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import combinations, permutations
+from pathlib import Path
+
+from flopgrid.analysis.gains import gains
+from flopgrid.analysis.matrix import Entry, matrix, verdict_between
+from flopgrid.analysis.table import table_of
+from flopgrid.store.read import read_runs
+
+Name = tuple[str, str, str]  # a workload, a precision and a contender
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Of the differences between any two runs, larger over smaller."""
+
+    typical: float
+    one_in_20: float
+
+    @classmethod
+    def of(cls, figures: dict[Name, list[float]]) -> Spread:
+        differences = [max(pair) / min(pair) - 1 for own in figures.values() for pair in combinations(own, 2)]
+        return cls(statistics.median(differences), statistics.quantiles(differences, n=20, method="inclusive")[-1])
+
+    def __str__(self) -> str:
+        return f"{self.typical:.1%} and {self.one_in_20:.1%}"
+
+
+def _name(entry: Entry) -> Name:
+    return entry.result.work.workload, entry.result.work.precision, entry.result.source.contender
+
+
+class Agreement:
+    def __init__(self, folders: list[Path]) -> None:
+        self.speeds: dict[Name, list[float]] = defaultdict(list)
+        self.gains: dict[Name, list[float]] = defaultdict(list)
+        self.beats: set[tuple[Name, Name]] = set()  # proven in any run, between rivals or against its own fp32
+        for folder in folders:
+            self._add([entry for entry in matrix(table_of(read_runs([folder], print))) if entry.speed])
+
+    def _add(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            self.speeds[_name(entry)].append(entry.speed)
+        for entry, gain in gains(entries).items():
+            self.gains[_name(entry)].append(gain.ratio.value)
+            if gain.verdict in ("faster", "slower"):
+                pair = _name(entry), _name(gain.base)
+                self.beats.add(pair if gain.verdict == "faster" else pair[::-1])
+        for a, b in permutations(entries, 2):
+            if a.contest == b.contest and a.speed > b.speed and verdict_between(a, b) == "faster":
+                self.beats.add((_name(a), _name(b)))
+
+    @property
+    def reversals(self) -> int:
+        return sum((b, a) in self.beats for a, b in self.beats) // 2

@@ -1,0 +1,19 @@
+from itertools import count
+
+import pytest
+
+from flopgrid.measure import runner
+from simulated import Machine
+
+
+@pytest.fixture
+def simulate(tmp_path, monkeypatch):
+    """Gives the table of a run on a simulated machine."""
+    folders = (tmp_path / str(number) for number in count())
+
+    def run(speeds, machine=None, **keys):
+        machine = machine or Machine()
+        monkeypatch.setattr(runner, "time", machine)
+        return machine.run(next(folders), speeds, **keys)
+
+    return run

@@ -1,0 +1,123 @@
+"""What shared rounds promise, on simulated machines."""
+
+import pytest
+
+from flopgrid.analysis.compare import Comparison
+from flopgrid.analysis.gains import gains
+from flopgrid.analysis.gate import judge
+from flopgrid.analysis.matrix import matrix
+from flopgrid.store.read import read_races
+from simulated import GAINS, Machine, moody
+
+RIVALS = {"torch": 100, "jax": 110, "numpy": 70}
+
+
+def compared(*tables):
+    return Comparison.of([table.runs for table in tables])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_on_a_moody_machine_ratios_stars_and_curves_are_the_kernels_own(simulate, seed):
+    table = simulate(RIVALS, Machine(seed, moody(seed)), precision="fp64,fp32,bf16", budget=60)
+    entries = matrix(table)
+    assert {(entry.result.stage, entry.result.race) for entry in entries} == {("final", entries[0].result.race)}
+    assert [entry.result.source.contender for entry in entries if entry.winner] == ["jax"] * 3
+
+    def own(result):
+        size = result.work.operation.m
+        return RIVALS[result.source.contender] * GAINS[result.work.precision] * size / (size + 50)
+
+    for entry, gain in gains(entries).items():
+        assert gain.ratio.value == pytest.approx(entry.speed / gain.base.speed)
+        assert gain.ratio.low < own(entry.result) / own(gain.base.result) < gain.ratio.high
+    levels = [result.speed / own(result) for result in table.cells if result.speed]
+    assert max(levels) / min(levels) < 1.15
+
+
+def test_every_cell_is_in_a_stored_race_where_rivals_follow_each_other(simulate):
+    table = simulate(RIVALS, sizes="256,512")
+    (race,) = {race.id: race for race in read_races(table.runs[0].folder, print)}.values()
+    assert (race.clock, race.schedule) == ("host", "turns")
+    assert [entry.contender for entry in race.runners if entry.reference] == ["(yardstick)"]
+    for result in table.cells:
+        index = [(entry.contender, entry.case) for entry in race.runners].index(
+            (result.cell.contender, result.cell.case)
+        )
+        assert (result.race, len(result.times)) == (race.id, sum(index in turns for turns in race.order))
+    cases = [race.runners[index].case for index in race.order[0] if not race.runners[index].reference]
+    assert all(len(set(cases[start : start + 3])) == 1 for start in range(0, 12, 3))
+
+
+def test_cases_share_finals_in_groups_that_fit_and_a_shapes_precisions_stay_together(simulate):
+    machine = Machine(memory=6 * 10**9)
+    table = simulate(RIVALS, machine, sizes=[2000, 2100, 2200, 2300, 2400, 2500], rounds=3)
+    races = {(result.work.size, result.race) for result in table.cells}
+    assert len(races) == 6
+    assert 1 < len({race for _, race in races}) < 6
+    assert machine.most_held < machine.memory
+    assert not any(machine.held.get(name, {}).keys() - {0} for name in RIVALS)
+
+
+@pytest.mark.parametrize(("status", "kept"), [("out_of_memory", "ok"), ("failed", "failed")])
+def test_only_a_fault_costs_the_rounds_that_were_proven_and_no_other_cell_suffers(simulate, status, kept):
+    def problem(now, name, order):
+        return status if now > 12 and (name, order.precision) == ("jax", "fp64") else None
+
+    table = simulate(RIVALS, Machine(problem=problem), ladder="128,256", budget=20)
+    entries = {(entry.result.source.contender, entry.result.work.precision): entry for entry in matrix(table)}
+    hit = next(result for result in entries.pop(("jax", "fp64")).candidates if result.work.size == "256")
+    assert (hit.status, hit.cell.details.cut_short) == (kept, "it was out_of_memory" if kept == "ok" else "")
+    assert len({len(entry.result.times) for entry in entries.values()}) == 1
+    assert len(hit.times) < len(entries["jax", "fp32"].result.times)
+
+
+def test_crowded_turns_are_set_aside_and_taken_again(simulate):
+    def run(other_cores):
+        table = simulate(RIVALS, Machine(other_cores=other_cores), sizes=1024, precision="fp32", margin=0.005)
+        return [entry.result for entry in matrix(table)]
+
+    for result, idle in zip(run(lambda now: now % 3 < 1.8), run(lambda now: 0), strict=True):
+        assert None in result.times
+        assert not result.crowded
+        assert result.speed == pytest.approx(idle.speed, rel=0.05)
+
+
+def test_a_run_that_is_crowded_throughout_is_marked_and_names_no_winner(simulate):
+    entries = matrix(simulate(RIVALS, Machine(other_cores=lambda now: 1), sizes=1024))
+    assert all(entry.result.crowded for entry in entries)
+    assert not any(entry.winner for entry in entries)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_build_that_is_twice_as_slow_fails_the_gate_beside_bursts_of_other_work(simulate, seed):
+    machine = Machine(seed)
+    machine.other_cores = lambda now: machine.draw.choice([0.5, 1, 2, 4])
+    table = simulate({"numpy old": 100, "numpy new": 50}, machine, sizes=512, precision="fp32", budget=20)
+    assert judge(compared(table), 0.05).regressions
+
+
+def test_the_yardstick_tells_a_slower_machine_from_slower_software(simulate):
+    def run(torch, slowed):
+        return simulate({"torch": torch, "jax": 100}, Machine(torch, lambda now: slowed), sizes=1024, precision="fp32")
+
+    torch, jax = compared(run(100, 1), run(80, 1.4)).verdicts()
+    assert (torch.verdict, torch.method, jax.verdict) == ("slower", "the yardstick", "unclear")
+    assert (torch.speedup, jax.speedup) == pytest.approx((0.8, 1), rel=0.05)
+    assert (jax.raw_speedup, jax.machine_speedup) == pytest.approx((1 / 1.4, 1 / 1.4), rel=0.05)
+
+
+def test_runs_without_a_yardstick_keep_the_wide_allowance(simulate):
+    before = simulate({"torch": 100}, sizes=1024, precision="fp32", yardstick="off")
+    (found,) = compared(before, simulate({"torch": 80}, sizes=1024, precision="fp32")).verdicts()
+    assert (found.verdict, found.method, found.machine_speedup) == ("unclear", "no shared turns, drift allowed", None)
+
+
+def test_in_passes_a_workers_cases_share_rounds_and_a_late_timeout_keeps_the_first_pass(simulate):
+    def problem(now, name, order):
+        return "out_of_memory" if now > 17 and name == "torch" else None
+
+    table = simulate({"torch": 100, "jax": 100}, Machine(problem=problem, memory=10**9), ladder="128,256", budget=20)
+    entries = matrix(table)
+    assert {(entry.result.stage, entry.result.cell.schedule) for entry in entries} == {("final", "passes")}
+    assert [len(entry.result.cell.details.passes) for entry in entries] == [0, 0, 2, 2]
+    assert all(gain.ratio.rounds > 100 and gain.verdict == "slower" for gain in gains(entries).values())
