@@ -56,8 +56,10 @@ def cell(
     return base
 
 
-def write(folder, cells, devices=(CPU, H100, V3), spec=None, **environment):
-    writer = RunWriter.create(folder, new_manifest("flopgrid run", spec))
+def write(folder, cells, devices=(CPU, H100, V3), spec=None, created=None, **environment):
+    manifest = new_manifest("flopgrid run", spec)
+    manifest.created = created or manifest.created
+    writer = RunWriter.create(folder, manifest)
     for device in devices:
         facts = {
             "threads": 2,

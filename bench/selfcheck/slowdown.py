@@ -1,19 +1,20 @@
-"""Planted through FLOPGRID_PLANT: every product takes 10% longer.
+"""Planted through FLOPGRID_PLANT: every product takes longer, by the share in SLOWDOWN.
 
-In time, because 11% more rows do not take 11% longer.
+In time, because 5% more rows do not take 5% longer.
 """
 
+import os
 from time import perf_counter
 
 
 def plant(backend):
-    kernels = backend.kernels
+    kernels, factor = backend.kernels, 1 + float(os.environ["SLOWDOWN"])
 
     def slowed(kernel):
         def call(a, b):
             start = perf_counter()
             result = kernel(a, b)
-            until = start + 1.1 * (perf_counter() - start)
+            until = start + factor * (perf_counter() - start)
             while perf_counter() < until:
                 pass
             return result

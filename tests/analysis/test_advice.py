@@ -5,6 +5,7 @@ import pytest
 import flopgrid as api
 import made_up
 from flopgrid.report.summary import Summary
+from flopgrid.spec.load import load_spec
 from flopgrid.store.records import Details
 from helpers import flopgrid, rows
 from made_up import CPU, H100, ZEN3, cell, training
@@ -25,7 +26,7 @@ def test_findings_name_winners_ties_and_doubt(tmp_path):
     findings, _ = said(tmp_path, cells)
     assert findings == (
         "torch is fastest in fp32 (2.00× jax). jax and torch tie in fp64. No clear "
-        "winner between jax and torch in fp16."
+        "winner between jax and torch in fp16. Against the fastest fp32, no gain is proven for fp16."
     )
 
 
@@ -42,6 +43,10 @@ def test_a_far_slower_kernel_gets_its_cause_and_a_fix(tmp_path):
     [
         ({}, None),
         ({"other_cores": 0.9}, "Something else used up to 0.9 cores"),
+        ({"details": Details(unsettled=True)}, "still got faster when warm-up ended"),
+        ({"details": Details(cut_short="it ran out of memory")}, "has only its first rounds"),
+        ({"variant": "xla, NN", "trials": {"eager, NN": 2.0, "xla, NN": 1.0}}, "a plain call took 2.00× as long"),
+        ({"stage": "scout"}, "--resume"),
         ({"drift": 0.25}, "drifted by up to 25%"),
         ({"busy_cores": 1.0}, "only 1.0 of 2 cores busy"),
         ({"empty_call_s": 0.01}, "the cost of a call"),
@@ -55,6 +60,66 @@ def test_a_far_slower_kernel_gets_its_cause_and_a_fix(tmp_path):
 def test_each_kind_of_evidence_gives_its_advice_and_none_gives_none(tmp_path, fields, expected):
     _, advice = said(tmp_path, [cell(**fields)])
     assert expected in advice if expected else not advice
+
+
+def test_advice_names_its_shape_and_only_what_the_verdicts_bear_out(tmp_path):
+    cells = [cell("torch", 10), cell("jax", 100, noise=0.2), cell("numpy", 101, noise=0.2)]
+    summary = Summary.of(made_up.table(made_up.write(tmp_path, cells)), sizes=[(1024, 1024, 1024)])
+    (finding,), (advice,) = summary.sentences()
+    assert finding.startswith("No clear winner between jax and numpy")
+    assert " at 1024: " in advice
+    assert advice.endswith(("use jax or numpy.", "use numpy or jax."))
+    assert "no clear fastest" in flopgrid("cost", tmp_path).stdout
+
+
+def test_a_cpu_is_not_said_to_lack_instructions_that_a_framework_leaves_unused(tmp_path):
+    amx = replace(CPU, cpu=replace(ZEN3, extensions=("avx512f", "amx_int8", "amx_bf16")))
+    scalar = cell("numpy", 2, precision="int8", device=amx, arithmetic="emulated", computed="a scalar loop")
+    assert "has no int8" not in said(tmp_path / "amx", [scalar], devices=[amx])[1]
+    assert "has no int8" in said(tmp_path / "zen3", [cell("numpy", 2, precision="int8")])[1]
+
+
+def test_each_precision_is_set_against_fp32_with_an_interval(tmp_path):
+    speeds = {"fp64": (120, 100), "fp32": (100, 200), "bf16": (400, 300), "fp16": (50, 150)}
+    cells = [
+        cell(name, found[i], precision=p, race="final", stage="final")
+        for p, found in speeds.items()
+        for i, name in enumerate(("torch", "jax"))
+    ]
+    findings, advice = said(tmp_path, cells)
+    assert "Against the fastest fp32, bf16 gives 2.00× (1.99 to 2.01); nothing is gained by fp16." in findings
+    assert advice.count("is faster in fp64 than in fp32") == advice.count("torch is faster in fp64") == 1
+    found = api.matrix(tmp_path).set_index(["contender", "precision"]).loc["torch", "bf16"]
+    assert 3.9 < found["gain_low"] < found["gain"] < found["gain_high"] < 4.1
+    assert "speed over the same contender's fp32" in flopgrid("matrix", tmp_path).stdout
+
+
+def test_a_crowded_cell_earns_no_star_and_no_advice_and_its_mark_follows_it(tmp_path):
+    cells = [cell("torch", 0.1, other_cores=1.2), cell("numpy", 140, other_cores=0.1)]
+    findings, advice = said(tmp_path / "busy", cells)
+    assert "fastest" not in findings
+    assert advice.startswith("Something else used up to 1.2 cores during torch fp32.")
+    assert "slower" not in advice
+    assert "0.100!" in flopgrid("matrix", tmp_path).stdout
+    assert [(row["verdict"], row["crowded"]) for row in rows("compare", tmp_path)] == [("unclear", "True")]
+    assert [row["crowded"] for row in rows("cells", tmp_path)] == ["True", "False"]
+    assert [row["note"] for row in rows("cost", tmp_path)] == ["crowded", ""]
+
+    made_up.write(tmp_path / "idle", [cell("torch", 150, time="2025-01-01T00:00:00.000Z", race="earlier")])
+    assert round(api.matrix(tmp_path).set_index("contender")["speed"]["torch"]) == 150
+    done = flopgrid("compare", tmp_path / "idle", tmp_path / "busy", "--fail-if-unclear", code=1)
+    assert "unclear (crowded)" in done.stdout
+    assert "Regression" not in done.stderr
+
+
+def test_quotas_get_their_own_columns_and_a_row_says_how_many_threads_ran(tmp_path):
+    for quota in (0.25, 1.9):
+        limited = replace(CPU, cpu=replace(ZEN3, quota=quota))
+        spec = load_spec(framework="torch", threads="2,64")
+        made_up.write(tmp_path / str(quota), [cell("torch 64t", device=limited)], [limited], spec)
+    entries = Summary.of(made_up.table(tmp_path)).entries
+    assert [entry.result.source.machine.name.rpartition(", ")[2] for entry in entries] == ["quota 0.25", "quota 1.9"]
+    assert {entry.result.source.contender for entry in entries} == {"torch 64t (ran on 2)"}
 
 
 def test_a_quota(tmp_path):

@@ -96,7 +96,7 @@ def test_a_gb10_plans_with_one_pool_of_memory(tmp_path):
     memory = Memory(device, load_spec())
     # Either side alone would fit: 77 GB on the device, and 39 GB in the host's memory.
     assert "110.6 GB is usable" in memory.shortfall([Operation(m=49152, n=49152, k=49152)], [])
-    assert not memory.shortfall(Operation(m=16384, n=16384, k=16384), 3, [])
+    assert not memory.shortfall([Operation(m=16384, n=16384, k=16384)] * 3, [])
     assert limits.peak(device, "nvfp4").gflops == 500_000
     chosen = stacks(device)
     assert [chosen[name] for name in ("torch", "jax", "cupy")] == ["torch-cuda13", "jax-cuda13", "cupy-cuda13"]

@@ -9,6 +9,7 @@ import pytest
 
 import flopgrid as api
 from flopgrid.cli.main import parse
+from flopgrid.devices.detect import detect
 from flopgrid.store.records import FORMAT
 from helpers import flopgrid, records, rows
 
@@ -53,8 +54,10 @@ def test_the_same_rows_as_that_release_printed(path, capsys):
 def cut_short(tmp_path, name, lines):
     folder = shutil.copytree(RUNS / name, tmp_path / name, ignore=shutil.ignore_patterns("finished", "expected"))
     kept = (folder / "cells.jsonl").read_text().splitlines(keepends=True)[:lines]
-    (folder / "cells.jsonl").write_text("".join(kept))
-    return folder, "".join(kept)
+    # A run is resumed only on the hardware that began it.
+    text = "".join(kept).replace(records(RUNS / name)[0]["hardware"], detect(["cpu"])[0].hardware)
+    (folder / "cells.jsonl").write_text(text)
+    return folder, text
 
 
 def identities(table):
@@ -65,7 +68,7 @@ def test_it_is_resumed_with_its_old_lines_untouched(tmp_path):
     folder, kept = cut_short(tmp_path, "programs", 9)
     flopgrid("run", "--resume", folder, "--runtime", "current")
     assert (folder / "cells.jsonl").read_text().startswith(kept)
-    assert len(records(folder)) == len(records(RUNS / "programs"))
+    assert sum(cell.get("stage") != "scout" for cell in records(folder)) == len(records(RUNS / "programs"))
     assert identities(api.load(folder)) == identities(api.load(RUNS / "programs"))
     assert set(api.matrix(folder).query("size == 'whole step'")["status"]) == {"ok"}
     assert json.loads((folder / "run.json").read_text())["format"] == FORMAT

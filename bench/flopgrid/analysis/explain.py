@@ -8,15 +8,16 @@ from dataclasses import dataclass, field
 from flopgrid.analysis.gains import WIDER, Gain, gains, slower_than_wider
 from flopgrid.analysis.matrix import Entry, verdict_between
 from flopgrid.analysis.results import CellResult, Machine
-from flopgrid.analysis.words import figure, listed
+from flopgrid.analysis.words import figure, listed, times
 from flopgrid.devices import limits
 from flopgrid.devices.kind import NATIVE, UNKNOWN, Support, Traits
-from flopgrid.model.messages import REPLAYED
+from flopgrid.model.messages import REPLAYED, kernel_of
 from flopgrid.model.precisions import BASELINE, PRECISIONS, Float32Mode
 from flopgrid.store.records import PROVISIONAL
 
 FAR_SLOWER = 4
 WORTH_CHANGING = 2  # another precision must be this many times as fast to be advised
+WORTH_TUNING = 1.5  # a variant this many times as fast as the plain call is named
 IDLE_SHARE, LONG_CALL_S = 0.6, 2e-3  # in a call this long, fewer of the cores than this were busy
 DRIFT = 0.10
 MOST_MACHINES, MOST_PER_RULE = 12, 4
@@ -109,9 +110,20 @@ def _emulated(evidence: Evidence) -> Iterator[str]:
         yield f"{_names(unused)} did not use this {noun}'s instructions for it: that is {unused[0].cell.computed}."
 
 
+def _plain_over_tuned(result: CellResult) -> float:
+    trials = result.cell.trials
+    plain = [seconds for name, seconds in trials.items() if kernel_of(name) == "eager"]
+    return min(plain) / trials[result.cell.variant] if plain and result.cell.variant in trials else 1
+
+
 def _variants(evidence: Evidence) -> Iterator[str]:
     if replayed := evidence.where(lambda result: REPLAYED in result.cell.variant):
         yield f"{_names(replayed)} replayed a recorded graph, so that time has no launch in it, unlike the others'."
+    for result in evidence.where(lambda result: _plain_over_tuned(result) >= WORTH_TUNING and result not in replayed)[
+        :2
+    ]:
+        longer, kernel = times(_plain_over_tuned(result)), kernel_of(result.cell.variant)
+        yield f"{_name(result)} owes its speed to the variant {kernel}: while tuning, a plain call took {longer} as long."
     for result in evidence.where(lambda result: result.cell.dropped)[:1]:
         variant, why = next(iter(result.cell.dropped.items()))
         yield f"{_name(result)} was measured without its variant {variant}, which did not work: {why.rstrip('.')}."

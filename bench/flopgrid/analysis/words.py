@@ -40,6 +40,6 @@ def listed(words: Iterable[str], most: int = 6, last: str = "and") -> str:
     return f"{', '.join(unique[:-1])} {last} {unique[-1]}" if len(unique) > 1 else "".join(unique)
 
 
-def span(low: float, high: float) -> str:
+def span(low: float, high: float, between: str = " to ") -> str:
     """An interval around a ratio."""
-    return f"{times(low)[:-1]} to {times(high)[:-1]}"
+    return f"{times(low)[:-1]}{between}{times(high)[:-1]}"

@@ -11,30 +11,20 @@ from itertools import groupby
 from flopgrid.measure import cells, yardstick
 from flopgrid.measure.admission import Admission, Fields
 from flopgrid.measure.budget import Budget
+from flopgrid.measure.plan import has_yardstick
 from flopgrid.measure.runner import WorkerRunner, prepare_all
 from flopgrid.measure.venue import Venue, is_done
 from flopgrid.measure.worker import Worker
 from flopgrid.model.outcomes import NoSpeedError
 from flopgrid.spec.cases import PlannedCase
 from flopgrid.store.records import Cell, Schedule
+from flopgrid.workloads.case import Case
 
 MOST_CASES = 64  # in one final. With more, a round would be longer than the machine's moods
 
 
 def _shape(planned: PlannedCase) -> Hashable:
     return planned.case.workload, replace(planned.case.operation, precision="")
-
-
-def _batches(cases: list[PlannedCase], workers: list[Worker]) -> list[list[PlannedCase]]:
-    """Cases that may share a final, rung by rung, with all the precisions of a shape next to each other."""
-    own_process = {precision for worker in workers for precision in worker.plan.stack.own_process}
-    single = [[planned] for planned in cases if not planned.case.operation.rules.shares_rounds]
-    sharing = [planned for planned in cases if planned.case.operation.rules.shares_rounds]
-    positions = {shape: index for index, shape in enumerate(dict.fromkeys(map(_shape, sharing)))}
-    sharing.sort(key=lambda planned: positions[_shape(planned)])
-    apart = [planned for planned in sharing if planned.case.operation.precision in own_process]
-    together = [planned for planned in sharing if planned.case.operation.precision not in own_process]
-    return [batch for batch in (*single, together, apart) if batch]
 
 
 def _open(runners: list[WorkerRunner]) -> list[WorkerRunner]:
@@ -63,10 +53,28 @@ class Climb:
         for worker in self.workers:
             with contextlib.suppress(NoSpeedError):  # its cells will give the reason
                 worker.ready()
-        for batch in _batches(self.venue.plan.cases, self.workers):
+        for batch in self._batches():
             for _, of_one_shape in groupby(batch, _shape):
                 self._take_shape({planned: self._runners(planned) for planned in of_one_shape})
             self._final_of_held()
+
+    def _races_apart(self, case: Case) -> bool:
+        """Its kind shares no rounds, or beside ladders it would take the room that they need."""
+        beside_ladders = self.venue.plan.climbs and not case.owner.headline
+        if beside_ladders and self.venue.memory.is_much([case.operation] * len(self.workers), len(self.workers)):
+            return True
+        return not case.operation.rules.shares_rounds
+
+    def _batches(self) -> list[list[PlannedCase]]:
+        """Cases that may share a final, rung by rung, with all the precisions of a shape next to each other."""
+        own_process = {precision for worker in self.workers for precision in worker.plan.stack.own_process}
+        single = [[planned] for planned in self.venue.plan.cases if self._races_apart(planned.case)]
+        sharing = [planned for planned in self.venue.plan.cases if not self._races_apart(planned.case)]
+        positions = {shape: index for index, shape in enumerate(dict.fromkeys(map(_shape, sharing)))}
+        sharing.sort(key=lambda planned: positions[_shape(planned)])
+        switched = [planned for planned in sharing if planned.case.operation.precision in own_process]
+        together = [planned for planned in sharing if planned.case.operation.precision not in own_process]
+        return [batch for batch in (*single, together, switched) if batch]
 
     def _runners(self, planned: PlannedCase) -> list[WorkerRunner]:
         known, case, runners = self.venue.known, planned.case, []
@@ -145,7 +153,7 @@ class Climb:
 
     def _reference(self, runners: list[WorkerRunner]) -> list[WorkerRunner]:
         """The yardstick, where there is room for it."""
-        if not self.yardstick or not runners[0].case.operation.rules.shares_rounds:
+        if not self.yardstick or not any(has_yardstick(runner.case.operation) for runner in runners):
             return []
         operations = [yardstick.CASE.operation, *(runner.case.operation for runner in runners)]
         if self.venue.memory.shortfall(operations, [*self.workers, self.yardstick]):

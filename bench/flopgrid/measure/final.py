@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import secrets
 from dataclasses import dataclass
+from itertools import accumulate
 
 from flopgrid.measure.cells import Site
 from flopgrid.measure.neighbours import Neighbours
@@ -19,7 +20,7 @@ HEAT_S, HEAT_OF_BUDGET = 3.0, 1 / 20  # an accelerator's clocks swing for about 
 HEAT_CALL_S = 1e-3  # shorter calls leave it mostly idle
 ENERGY_S, _ENERGY_OF_ALLOWANCE = 1.0, 1 / 2  # that measuring one runner's power takes; the most for them all
 STINTS, SHORTEST_STINT_S = 3, 4.0  # after each stint, results are checked and saved
-_REFRESH_OF_STINT = 1 / 8  # operands are made afresh for the next stint if that costs less
+_REFRESH_OF_STINT = 1 / 8  # the most that fresh operands may cost
 _REFRESH_CALLS = 6  # the first, and warm-up
 
 
@@ -74,12 +75,18 @@ class Final:
         elapsed_s = self.spent_s() - self._started_s
         if not self._stint_ends_s <= elapsed_s < self.rule.allowance_s - self._stint_s / 2:
             return
-        refresh = sum(map(_refresh_s, racing)) < _REFRESH_OF_STINT * self._stint_s
-        heavy = self._heavy()  # their power is read at the end
+        kept = self._kept(racing)
         for runner in self.runners:
-            runner.finish(keep=runner in racing and (runner in heavy or not refresh))
+            runner.finish(keep=runner in kept)
         self.writer.add_cells(self._standings(order).so_far(racing))
         self._stint_ends_s = elapsed_s + max(self._stint_s, elapsed_s / 2)
+
+    def _kept(self, racing: list[WorkerRunner]) -> list[WorkerRunner]:
+        """The others get fresh operands for the next stint, so that no figure rests on where they happened to lie."""
+        by_cost = sorted(racing, key=_refresh_s)
+        totals_s = accumulate(map(_refresh_s, by_cost))
+        most_s = _REFRESH_OF_STINT * self._stint_s
+        return [runner for runner, total_s in zip(by_cost, totals_s, strict=True) if total_s > most_s]
 
     def _standings(self, order: Order) -> Standings:
         """Saves the race as it stands."""

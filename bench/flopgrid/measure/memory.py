@@ -12,7 +12,7 @@ from flopgrid.workloads.operation import GB, Operation
 
 USABLE = 0.9
 CONTEXT = 0.6 * GB  # that each process takes of an accelerator's memory
-_MOST_KEPT = 1 / 3  # of an accelerator's memory, that waiting workers may go on holding
+_MUCH = 1 / 3  # of a device's memory: the most that what is only waiting may hold
 
 
 def _idle(workers: list[Worker]) -> float:
@@ -38,16 +38,17 @@ class Memory:
         """Of the device, for runners that hold these. On an accelerator every worker keeps what tuning took."""
         passing = max(operation.memory.passing / self._devices(operation) for operation in held)
         each = sum(operation.memory.held / self._devices(operation) for operation in held)
-        return each + passing * (1 if self.is_host else min(alive, len(held)))
+        return each + passing * (1 if self.is_host else max(1, min(alive, len(held))))
 
     def _devices(self, operation: Operation) -> int:
         return 1 if self.is_host else operation.devices
 
+    def is_much(self, held: list[Operation], alive: int) -> bool:
+        return self._need(held, alive) > _MUCH * self.device
+
     def stays_taken(self, held: list[Operation], alive: int) -> bool:
         """An accelerator's frameworks keep what they have allocated, and TensorFlow and JAX cannot give it back."""
-        if self.is_host or alive == 1:
-            return False
-        return max(self._need(held, alive), alive * self._need(held[:1], 1)) > _MOST_KEPT * self.device
+        return not self.is_host and alive > 1 and (self.is_much(held, alive) or self.is_much(held[:1] * alive, alive))
 
     def shortfall(self, held: list[Operation], alive: list[Worker]) -> str:
         """Why runners with these operations do not fit together beside the workers that are `alive`, or "" if they

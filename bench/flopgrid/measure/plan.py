@@ -56,6 +56,11 @@ def gap(operation: Operation, device: Device, framework: Framework) -> NoSpeedEr
     return UnsupportedError(support.note) if support.arithmetic == "absent" else None
 
 
+def has_yardstick(operation: Operation) -> bool:
+    """The yardstick is a product, which says nothing of the memory's speed or of a training step's."""
+    return operation.rules.shares_rounds and bool(operation.flops)
+
+
 def _stack(contender: Contender, device: Device, own_packages: bool) -> Stack:
     framework = frameworks()[contender.framework]
     try:
@@ -87,7 +92,7 @@ def plan_device(spec: Spec, device: Device, runtime: str, rehearsal: bool = Fals
                 plan.workers.append(WorkerPlan(contender, device, stack, threads, spec.tuning, count))
             except UnavailableError as error:
                 plan.absent.append((contender, MissingError(str(error))))
-    if is_host and spec.yardstick and plan.workers and any(p.case.operation.rules.shares_rounds for p in cases):
+    if is_host and spec.yardstick and plan.workers and any(has_yardstick(planned.case.operation) for planned in cases):
         with contextlib.suppress(UnavailableError):
             stack = _stack(YARDSTICK, device, own_packages=runtime == "current")
             plan.yardstick = WorkerPlan(YARDSTICK, device, stack, max(own.threads for own in plan.workers))

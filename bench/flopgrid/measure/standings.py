@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from flopgrid.measure import cells, yardstick
 from flopgrid.measure.agreement import FirstLoss, agreeing
 from flopgrid.measure.cells import Site
+from flopgrid.measure.plan import has_yardstick
 from flopgrid.measure.runner import WorkerRunner
 from flopgrid.model.messages import Learning
 from flopgrid.model.outcomes import WrongResultError
@@ -83,6 +84,6 @@ class Standings:
         if learning := _learning(runner):
             agrees_with = agreeing(_first_loss(runner, learning), self.losses, runner.case.operation.precision)
             cell.details = replace(cell.details, **vars(learning), agrees_with=agrees_with)
-        if self.reference:
+        if self.reference and has_yardstick(runner.case.operation):
             cell.yardstick = yardstick.beside(runner, self.reference, self.figures)
         return cell

@@ -121,7 +121,7 @@ class GainBoxes:
         gain = self.gains[entry]
         marks = "".join(dict.fromkeys(doubt_marks(entry.result) + doubt_marks(gain.base.result)))
         self.marks.update(marks)
-        return Box(times(gain.ratio.value) + marks, span(gain.ratio.low, gain.ratio.high), tip=gain.verdict)
+        return Box(times(gain.ratio.value) + marks, span(gain.ratio.low, gain.ratio.high, "–"), tip=gain.verdict)
 
     def notes(self) -> list[str]:
         return [legend(self.marks)] if self.marks else []

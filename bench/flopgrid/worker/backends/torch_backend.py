@@ -20,6 +20,13 @@ from . import torch_scaled
 from .base import Backend, Kernel, Kernels, Product, Tensor, into, oriented
 
 _CODES = itertools.count()
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def _through_onednn(a: Tensor, b: Tensor) -> Tensor:
+    """The operator that torch's compiler makes of a frozen linear layer. `mm` calls MKL, which leaves half of an AMD
+    core's AVX-512 units idle."""
+    return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
 
 
 def _with_own_code(function: Kernel) -> Kernel:
@@ -142,6 +149,8 @@ class TorchBackend(Backend):
             allocate = partial(torch.empty, product.shape, dtype=getattr(torch, product.precision.output))
             eager = oriented(multiply, product)
             extra = {"eager+out": oriented(into(multiply, partial(allocate, device=self.device)), product)}
+            if self.device.type == "cpu" and product.precision.name == "fp32" and product.batch == 1 and _HAS_ONEDNN:
+                extra["eager+onednn"] = oriented(_through_onednn, product)
         elif product.batch > 1:
             raise UnsupportedError(f"torch has no batched {product.precision.name} product")
         else:

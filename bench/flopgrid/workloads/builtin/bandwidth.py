@@ -38,6 +38,7 @@ class Addition(Transfer):
     name = "memory"
     arrays = 3
     is_roof = True
+    shares_rounds = True
 
 
 class Copy(Transfer):
