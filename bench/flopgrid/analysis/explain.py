@@ -123,7 +123,7 @@ def _variants(evidence: Evidence) -> Iterator[str]:
         :2
     ]:
         longer, kernel = times(_plain_over_tuned(result)), kernel_of(result.cell.variant)
-        yield f"{_name(result)} owes its speed to the variant {kernel}: while tuning, a plain call took {longer} as long."
+        yield f"{_name(result)} owes its speed to the variant {kernel}: in tuning, a plain call took {longer} as long."
     for result in evidence.where(lambda result: result.cell.dropped)[:1]:
         variant, why = next(iter(result.cell.dropped.items()))
         yield f"{_name(result)} was measured without its variant {variant}, which did not work: {why.rstrip('.')}."
