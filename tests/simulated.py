@@ -9,7 +9,7 @@ from flopgrid.measure.cells import Site
 from flopgrid.measure.plan import plan_device
 from flopgrid.measure.progress import Progress
 from flopgrid.measure.scheduler import schedule
-from flopgrid.measure.venue import Venue
+from flopgrid.measure.venue import Venue, is_done
 from flopgrid.measure.worker import Worker
 from flopgrid.model.messages import (
     Facts,
@@ -45,8 +45,10 @@ class Machine:
     problem: object = lambda now, name, request: None
     setup_s: object = lambda size: 2e-8 * size**2
     memory: int = 10**12
+    own_process: tuple = ()
     now: float = 0
     held: dict = field(default_factory=dict)  # each slot's request, by worker
+    prepared: list = field(default_factory=list)
     most_held: float = 0  # bytes
 
     def __post_init__(self):
@@ -55,15 +57,20 @@ class Machine:
     def perf_counter(self):
         return self.now
 
-    def run(self, folder, speeds, **keys):
-        """`speeds` are each contender's GFLOP/s in fp32."""
+    def run(self, folder, speeds, earlier=(), **keys):
+        """`speeds` are each contender's GFLOP/s in fp32. The `earlier` cells are those of an interrupted run."""
         contenders = [{"name": name, "framework": name.split()[0]} for name in speeds]
         spec = load_spec(contender=contenders, **{"precision": "fp64,fp32", "seed": self.seed, **keys})
         plan = plan_device(spec, replace(CPU, memory=self.memory, host_memory=self.memory), "venv")
         writer = RunWriter.create(folder, new_manifest("simulated", spec))
         workers = [SimulatedWorker(own, writer, self, speeds[own.contender.name]) for own in plan.workers]
+        for worker in workers:
+            worker.plan = replace(worker.plan, stack=replace(worker.plan.stack, own_process=self.own_process))
+        writer.add_cells(list(earlier))
+        known = {(cell.contender, cell.case): cell for cell in earlier}
+        workers = [worker for worker in workers if not all(is_done(known, worker.name, p.case) for p in plan.cases)]
         yardstick = plan.yardstick and SimulatedWorker(plan.yardstick, writer, self, 100)
-        schedule(Venue(plan, Site(Host(), plan.device), writer, Progress(), {}), workers, yardstick)
+        schedule(Venue(plan, Site(Host(), plan.device), writer, Progress(), known), workers, yardstick)
         writer.add_file(finished_name(Host()), "")
         return table_of([read_run(folder, print)])
 
@@ -112,6 +119,7 @@ class SimulatedWorker(Worker):
             self.close()
             raise NoSpeedError(status, f"it was {status}")
         if isinstance(request, Prepare):
+            machine.prepared.append((self.name, request))
             slots[request.slot], call_s, setup_s = request, self._call_s(request), machine.setup_s(request.m)
             held = [order for own in machine.held.values() for order in own.values()]
             machine.most_held = max(machine.most_held, sum(12 * order.m**2 for order in held))

@@ -2,7 +2,10 @@
 
 import pytest
 
-from flopgrid.measure.forecast import Forecast
+from flopgrid.analysis.matrix import matrix
+from flopgrid.measure.budget import Budget
+from flopgrid.measure.forecast import Forecast, Prediction
+from flopgrid.spec.load import load_spec
 from made_up import product
 from simulated import Machine
 
@@ -48,3 +51,19 @@ def test_a_kernel_that_gets_worse_than_cubically_is_predicted_to_go_on_so():
     forecast.learn("a", product(512), 0.12, 0.004)
     assert forecast.predict("a", product(1024)).call_s == pytest.approx(0.12 * 8 * 1.5)
     assert forecast.predict("b", product(1024)) is None
+
+
+def test_a_precision_that_needs_its_own_process_climbs_as_high_and_gets_as_many_rounds(simulate):
+    table = simulate({"torch": 100}, machine := Machine(own_process=("bf16",)), precision="fp32,bf16", budget=30)
+    plain, apart = (entry.result for entry in matrix(table))
+    assert plain.race != apart.race
+    assert reached(table, "torch", "bf16") >= reached(table, "torch")
+    assert len(apart.times) > len(plain.times) / 2
+    assert machine.now < 1.05 * 30
+
+
+def test_an_early_final_leaves_time_for_the_last():
+    budget = Budget(load_spec(), 90, cases=1)
+    budget.spend(40, on_final=True)
+    assert budget.affords_scouts([Prediction(1, 0, 12)])
+    assert not budget.affords_scouts([Prediction(1, 0, 13)])

@@ -6,7 +6,7 @@ from flopgrid.analysis.compare import Comparison
 from flopgrid.analysis.gains import gains
 from flopgrid.analysis.gate import judge
 from flopgrid.analysis.matrix import matrix
-from flopgrid.store.read import read_races
+from flopgrid.store.read import read_races, read_run
 from simulated import GAINS, Machine, moody
 
 RIVALS = {"torch": 100, "jax": 110, "numpy": 70}
@@ -121,3 +121,36 @@ def test_in_passes_a_workers_cases_share_rounds_and_a_late_timeout_keeps_the_fir
     assert {(entry.result.stage, entry.result.cell.schedule) for entry in entries} == {("final", "passes")}
     assert [len(entry.result.cell.details.passes) for entry in entries] == [0, 0, 2, 2]
     assert all(gain.ratio.rounds > 100 and gain.verdict == "slower" for gain in gains(entries).values())
+
+
+def stored(folder):
+    return list(read_run(folder, print).cells)
+
+
+def interrupted_at(moment_s, fault=lambda now, name, order: None):
+    def problem(now, name, order):
+        if now > moment_s:
+            raise KeyboardInterrupt
+        return fault(now, name, order)
+
+    return problem
+
+
+def test_a_run_resumed_in_its_last_pass_takes_only_that_pass(simulate, tmp_path):
+    speeds, keys = {"torch": 100, "jax": 100}, {"ladder": "128,256", "budget": 20}
+    with pytest.raises(KeyboardInterrupt):
+        simulate(speeds, Machine(problem=interrupted_at(18.5), memory=10**9), **keys)
+    entries = matrix(simulate(speeds, machine := Machine(memory=10**9), earlier=stored(tmp_path / "0"), **keys))
+    assert {name for name, _ in machine.prepared} == {"torch"}
+    assert machine.now < 3
+    assert [len(entry.result.cell.details.passes) for entry in entries] == [2] * 4
+
+
+def test_a_fault_in_a_final_is_on_the_disk_before_the_final_ends(simulate, tmp_path):
+    def fault(now, name, order):
+        return "failed" if now > 5 and (name, order.precision) == ("jax", "fp64") else None
+
+    with pytest.raises(KeyboardInterrupt):
+        simulate(RIVALS, Machine(problem=interrupted_at(18, fault)), ladder="128,256", budget=20)
+    last = {(cell.contender, cell.case.operation.precision): cell.status for cell in stored(tmp_path / "0")}
+    assert [key for key, status in last.items() if status != "ok"] == [("jax", "fp64")]

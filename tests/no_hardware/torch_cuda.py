@@ -99,6 +99,7 @@ assert four_bit.view(torch.uint8).tolist() == [[0xF1, 0x43]]
 
 assert "stream" in inspect.signature(torch.cuda.graph.__init__).parameters
 assert callable(torch.cuda.CUDAGraph.replay)
+assert not torch.version.cuda or callable(torch._C._cuda_clearCublasWorkspaces)
 
 for name, expected in (("tf32", "tf32"), ("fp32", "ieee"), ("default", "none")):
     backend.set_precision(PRECISIONS[name])

@@ -66,5 +66,6 @@ class Budget:
 
     def spend(self, seconds: float, on_final: bool = False) -> None:
         self.left_s -= seconds
-        if on_final:
-            self._owed_to_finals_s = max(0.0, self._owed_to_finals_s - seconds)
+        if on_final:  # an early final may not leave the last one with nothing
+            owed_s = self._owed_to_finals_s
+            self._owed_to_finals_s = max(0.0, owed_s - seconds, min(owed_s, self.left_s / 2))

@@ -13,7 +13,7 @@ from flopgrid.measure.admission import Admission, Fields
 from flopgrid.measure.budget import Budget
 from flopgrid.measure.plan import has_yardstick
 from flopgrid.measure.runner import WorkerRunner, prepare_all
-from flopgrid.measure.venue import Venue, is_done
+from flopgrid.measure.venue import Venue, has_raced
 from flopgrid.measure.worker import Worker
 from flopgrid.model.outcomes import NoSpeedError
 from flopgrid.spec.cases import PlannedCase
@@ -33,14 +33,21 @@ def _open(runners: list[WorkerRunner]) -> list[WorkerRunner]:
 
 class Climb:
     def __init__(
-        self, venue: Venue, workers: list[Worker], budget_s: float, schedule: Schedule, yardstick: Worker | None = None
+        self,
+        venue: Venue,
+        workers: list[Worker],
+        cases: list[PlannedCase],
+        budget_s: float,
+        schedule: Schedule,
+        yardstick: Worker | None,
     ) -> None:
+        self.cases = cases
         self.venue = venue
         self.workers = workers
         self.schedule = schedule
         self.yardstick = yardstick
-        names, cases = {worker.name for worker in workers}, venue.plan.cases
-        done = [cell for key, cell in venue.known.items() if cell.contender in names and is_done(venue.known, *key)]
+        keys = [(worker.name, planned.case) for worker in workers for planned in cases]
+        done = [venue.known[key] for key in keys if has_raced(venue.known, *key)]
         self.budget = Budget(venue.spec, budget_s, len(cases), sum(cell.cost_s for cell in done))
         self.admission = Admission(venue.memory)
         self.cases_at_rung = Counter(planned.rung for planned in cases)
@@ -67,19 +74,15 @@ class Climb:
 
     def _batches(self) -> list[list[PlannedCase]]:
         """Cases that may share a final, rung by rung, with all the precisions of a shape next to each other."""
-        own_process = {precision for worker in self.workers for precision in worker.plan.stack.own_process}
-        single = [[planned] for planned in self.venue.plan.cases if self._races_apart(planned.case)]
-        sharing = [planned for planned in self.venue.plan.cases if not self._races_apart(planned.case)]
+        single = [[planned] for planned in self.cases if self._races_apart(planned.case)]
+        sharing = [planned for planned in self.cases if not self._races_apart(planned.case)]
         positions = {shape: index for index, shape in enumerate(dict.fromkeys(map(_shape, sharing)))}
-        sharing.sort(key=lambda planned: positions[_shape(planned)])
-        switched = [planned for planned in sharing if planned.case.operation.precision in own_process]
-        together = [planned for planned in sharing if planned.case.operation.precision not in own_process]
-        return [batch for batch in (*single, together, switched) if batch]
+        return [*single, sorted(sharing, key=lambda planned: positions[_shape(planned)])]
 
     def _runners(self, planned: PlannedCase) -> list[WorkerRunner]:
         known, case, runners = self.venue.known, planned.case, []
         for worker in self.workers:
-            if not is_done(known, worker.name, case):
+            if not has_raced(known, worker.name, case):
                 runners.append(WorkerRunner(worker, case, climbs=self.venue.plan.climbs and case.owner.headline))
                 if scout := known.get((worker.name, case)):  # from before an interruption
                     runners[-1].fixed_variant = scout.variant
@@ -102,7 +105,9 @@ class Climb:
         if self._lacks_room(_open(everyone)):
             for planned, runners in fields.items():
                 self.admission.stop_asking(planned, _open(runners))
-        self._make_room(_open(everyone))
+        if self._lacks_room(_open(everyone)):
+            self._make_room(_open(everyone))
+            self.admission.rule_out(fields, self.budget, self.workers)  # that final took some of the budget
         for planned, runners in fields.items():
             self.venue.progress.now(planned.case.title)
             self._make_room(_open(runners))
@@ -176,7 +181,7 @@ class Climb:
         made = venue.race(runners + self._reference(runners), rule, schedule, self.budget)
         for cell in made:
             if self.schedule == "passes" and cell.stage == "final":
-                cell.stage = "partial"
+                cell.stage = "pass"
         if venue.memory.stays_taken([runner.case.operation for runner in runners], len(self.workers)):
             for runner in runners:
                 runner.worker.close()

@@ -13,22 +13,24 @@ from flopgrid.measure.venue import Venue
 from flopgrid.measure.worker import Worker
 from flopgrid.model.outcomes import FAULTS
 from flopgrid.stats import polish, verdict
-from flopgrid.store.records import Cell, pack_rounds, unpack_rounds
+from flopgrid.store.records import Cell, Schedule, pack_rounds, unpack_rounds
 
 _FIRST_PASS = 0.75  # of a contender's share of the budget. The second pass only repeats its finals
 
 
 def schedule(venue: Venue, workers: list[Worker], yardstick: Worker | None = None) -> None:
-    first, budget_s = workers[0].plan, venue.spec.budget
+    """After an interruption, `workers` are only those with work left."""
+    first, budget_s, contenders = workers[0].plan, venue.spec.budget, len(venue.plan.workers)
     together = first.kind.can_be_shared(first.device) and venue.memory.holds_workers(workers)
-    if together or len(workers) == 1:
-        Climb(venue, workers, budget_s, "turns", yardstick).run()
+    began_in_passes = any(cell.schedule == "passes" for cell in venue.known.values())
+    if contenders == 1 or (together and not began_in_passes):
+        _climb(venue, workers, budget_s, "turns", yardstick)
         return
     # Only one worker can live at a time. The second pass runs in reverse order, so that a drift over the run
     # shows in every contender's interval instead of favouring the first.
-    share_s = budget_s / len(workers)
+    share_s = budget_s / contenders
     for worker in workers:
-        Climb(venue, [worker], _FIRST_PASS * share_s, "passes").run()
+        _climb(venue, [worker], _FIRST_PASS * share_s, "passes")
         if worker is not workers[-1]:
             worker.close()
     for worker in reversed(workers):
@@ -36,11 +38,22 @@ def schedule(venue: Venue, workers: list[Worker], yardstick: Worker | None = Non
         worker.close()
 
 
+def _climb(
+    venue: Venue, workers: list[Worker], budget_s: float, schedule: Schedule, yardstick: Worker | None = None
+) -> None:
+    """Precisions that need a process of their own can share no final with the rest, and climb on their own budget."""
+    own_process = {precision for worker in workers for precision in worker.plan.stack.own_process}
+    everything = venue.plan.cases
+    for apart in (False, True):
+        if cases := [planned for planned in everything if (planned.case.operation.precision in own_process) == apart]:
+            Climb(venue, workers, cases, budget_s * len(cases) / len(everything), schedule, yardstick).run()
+
+
 def _second_pass(venue: Venue, worker: Worker, budget_s: float) -> None:
     """Each of its finals again, without the sizes that were outranked."""
     finals: dict[str, list[Cell]] = defaultdict(list)
     for cell in venue.known.values():
-        if cell.contender == worker.name and cell.stage == "partial":
+        if cell.contender == worker.name and cell.stage == "pass":
             finals[cell.race].append(cell)
     budget = Budget(venue.spec, budget_s, sum(map(len, finals.values())))
     for firsts in finals.values():

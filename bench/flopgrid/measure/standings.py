@@ -54,7 +54,8 @@ class Standings:
         return list(made.values())
 
     def so_far(self, racing: list[WorkerRunner]) -> list[Cell]:
-        made = [self._cell(runner) for runner in racing if not runner.reference]
+        changed = [runner for runner in self.runners if runner in racing or runner.problem]
+        made = [self._cell(runner) for runner in changed if not runner.reference]
         return [replace(cell, stage="partial") if cell.status == "ok" else cell for cell in made]
 
     def _outranked(self) -> set[WorkerRunner]:

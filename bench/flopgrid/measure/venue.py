@@ -25,6 +25,11 @@ def is_done(known: Known, contender: str, case: Case) -> bool:
     return cell is not None and cell.stage not in PROVISIONAL
 
 
+def has_raced(known: Known, contender: str, case: Case) -> bool:
+    """It is done, or lacks only its second pass."""
+    return is_done(known, contender, case) or ((contender, case) in known and known[contender, case].stage == "pass")
+
+
 class Venue:
     def __init__(self, plan: DevicePlan, site: Site, writer: RunWriter, progress: Progress, known: Known) -> None:
         self.plan = plan

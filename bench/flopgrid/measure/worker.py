@@ -198,7 +198,9 @@ class Worker:
 
     def _prepare_around_crashes(self, request: Prepare) -> Prepared:
         """A variant that crashes costs only itself: the case is built again without it, in a new process. If another
-        then works, the kernel is not tried again in that precision."""
+        then works, the kernel is not tried again in that precision. A case whose variant is settled has no other."""
+        if request.variant:
+            return self._ask_anew_if_told(request)
         key, first_crash = (request.kind, request.precision), None
         crashed = dict(self._crashed.get(key, {}))
         while True:

@@ -22,10 +22,11 @@ MANIFEST, CELLS, RACES, ENVIRONMENTS = "run.json", "cells.jsonl", "races.jsonl",
 # turns: with its rivals. alone: they did not fit in memory together. passes: only one worker could live at a time.
 Schedule = Literal["", "turns", "alone", "passes", "imported"]
 Clock = Literal["", "host", "device"]
-# scout: one reading, taken while climbing. partial: from a final that had not ended. curve: from the final, which it
-# left once another of its sizes led. final: from all of the final. "": stored before there were stages, or imported.
-Stage = Literal["scout", "partial", "curve", "final", ""]
-PROVISIONAL = ("scout", "partial")  # a resume measures these again
+# scout: one reading, taken while climbing. partial: from a final that had not ended. pass: from the first of two.
+# curve: from the final, which it left once another of its sizes led. final: from all of the final.
+# "": stored before there were stages, or imported.
+Stage = Literal["scout", "partial", "pass", "curve", "final", ""]
+PROVISIONAL = ("scout", "partial", "pass")  # a resume goes on with these
 IMPORTED = "imported"  # the device of a cell from a user's own log
 
 

@@ -24,5 +24,5 @@ class ReplayLoop(Loop):
                 result = call(*arguments)
             return result
 
-        self.recorded = recorded  # a graph holds only the addresses of its operands
+        self.recorded, self._kernel = recorded, call  # a graph holds only the addresses of operands and scales
         super().__init__(backend, backend.record(calls), [()], calls_in_one=len(recorded))

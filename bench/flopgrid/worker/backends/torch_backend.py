@@ -125,13 +125,17 @@ class TorchBackend(Backend):
         return torch.ops.aten._convert_weight_to_int4pack((stored[:, ::2] << 4 | stored[:, 1::2]).to(torch.uint8), 2)
 
     def record(self, calls: Callable[[], Tensor]) -> Callable[[], Tensor]:
-        # The library makes a handle and a workspace at its first call on a stream, which it cannot do in a graph.
+        # The library makes a handle at its first call on a stream, which it cannot do in a graph.
         stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             calls()
+        # Streams are reused, and a graph that ends frees its stream's workspace. So, as torch's compiler does, each
+        # graph gets a workspace in its own memory, which no other call knows of.
+        torch._C._cuda_clearCublasWorkspaces()
         with torch.cuda.graph(graph, stream=stream):
             result = calls()
+        torch._C._cuda_clearCublasWorkspaces()
         result.zero_()
 
         def replay() -> Tensor:

@@ -10,6 +10,7 @@ import numpy as np
 
 from flopgrid.model.messages import Facts, Prepare, Proof
 from flopgrid.model.outcomes import WrongResultError
+from flopgrid.model.precisions import PRECISIONS
 
 from .. import operands
 from ..backends.base import Backend
@@ -19,6 +20,7 @@ from .base import Job, read_back
 
 
 def prepare(backend: Backend, order: Prepare, tuner: Tuner) -> Job:
+    backend.set_precision(PRECISIONS[order.precision])
     start = perf_counter()
     shape, threads = (order.m, order.n), backend.config.threads
     expected = a = operands.generate(shape, "float32", order.seed, 0, threads)
