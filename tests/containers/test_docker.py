@@ -17,7 +17,7 @@ from flopgrid.runtimes.base import WorkerPlan
 from flopgrid.runtimes.docker import DockerRuntime
 from flopgrid.runtimes.pins import pins_for
 from flopgrid.spec.contenders import Contender
-from helpers import ROOT, flopgrid, records, rows, spec_file, start, wait_for
+from helpers import ROOT, flopgrid, latest, records, rows, spec_file, start, wait_for
 from made_up import CPU, H100
 
 NUMPY = WorkerPlan(Contender("numpy", "numpy"), CPU, all_stacks()["numpy-cpu"], 1)
@@ -63,7 +63,7 @@ def test_torch_compiles_and_distributes_with_no_network(tmp_path, client):
     contenders = ({"framework": "torch", "mode": "compiled"},)
     spec = spec_file(tmp_path, *contenders, sizes=[128], workloads=["matmul", "sharded"], timeout=300)
     flopgrid("run", "--spec", spec, "--out", tmp_path / "run")
-    compiled, *sharded = records(tmp_path / "run")
+    *sharded, compiled = latest(tmp_path / "run")
     assert compiled["variant"].startswith("compiled")
     assert compiled["compile_s"] > 10 * compiled["median_s"]
     assert [(cell["status"], cell["case"]["operation"]["devices"]) for cell in sharded] == [("ok", 1), ("ok", 2)]

@@ -60,10 +60,10 @@ def test_two_hosts_fill_one_matrix_and_one_dropping_out_costs_only_its_own_cells
     sizes, out = list(range(200, 240)), tmp_path / "run"
     process = start("run", "--spec", spec_file(tmp_path, {}, sizes=sizes), "--hosts", hosts, "--out", out, env=ssh)
 
-    def count(host):
-        return sum(cell["host"] == host for cell in records(out))
+    def count(host, stage="final"):
+        return sum((cell["host"], cell["stage"]) == (host, stage) for cell in records(out))
 
-    wait_for(lambda: count("two") >= 2 or process.poll() is not None)
+    wait_for(lambda: count("two", "scout") >= 2 or process.poll() is not None)
     (link,) = (child for child in psutil.Process(process.pid).children() if child.cmdline()[-2:] == ["two", "cat"])
     link.kill()
     _, errors = process.communicate()

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from helpers import flopgrid, records, rows, spec_file, wait_for
+from helpers import flopgrid, latest, records, rows, spec_file, wait_for
 
 CONFIG = """ClusterName=rig
 SlurmctldHost={host}(127.0.0.1)
@@ -100,8 +100,8 @@ def test_a_cancelled_job_resumes(tmp_path, cluster):
 
     flopgrid("submit", "--resume", out, env=cluster)
     assert [job["state"] for job in settled(cluster, out)] == ["COMPLETED"]
-    assert [(cell["case"]["operation"]["m"], cell["status"]) for cell in records(out / "default")] == [
-        (size, "ok") for size in sizes
+    assert [(cell["case"]["operation"]["m"], cell["stage"]) for cell in latest(out / "default")] == [
+        (size, "final") for size in sizes
     ]
     assert "Nothing to resume" in flopgrid("submit", "--resume", out, env=cluster).stderr
 

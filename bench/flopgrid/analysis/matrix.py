@@ -86,7 +86,8 @@ def _newest_steps(steps: list[StepResult]) -> list[StepResult]:
 
 def _merit(result: AnyResult) -> tuple[bool, bool, bool, float]:
     """A figure from few readings may be high by luck, so one from a whole final comes first."""
-    return result.stage not in PROVISIONAL, result.stage != "curve", not result.crowded, result.speed or 0
+    is_brief = result.stage in ("scout", "curve")
+    return result.stage not in PROVISIONAL, not is_brief, not result.crowded, result.speed or 0
 
 
 def _best(candidates: list[AnyResult]) -> AnyResult:
