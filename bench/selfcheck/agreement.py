@@ -10,6 +10,7 @@ from pathlib import Path
 
 from flopgrid.analysis.gains import gains
 from flopgrid.analysis.matrix import Entry, matrix, verdict_between
+from flopgrid.analysis.results import CellResult
 from flopgrid.analysis.table import table_of
 from flopgrid.store.read import read_runs
 
@@ -36,10 +37,17 @@ def _name(entry: Entry) -> Name:
     return entry.result.work.workload, entry.result.work.precision, entry.result.source.contender
 
 
+def _yardstick_s(entry: Entry) -> float | None:
+    result = entry.result
+    return result.cell.yardstick.median_s if isinstance(result, CellResult) and result.cell.yardstick else None
+
+
 class Agreement:
     def __init__(self, folders: list[Path]) -> None:
         self.speeds: dict[Name, list[float]] = defaultdict(list)
         self.gains: dict[Name, list[float]] = defaultdict(list)
+        self.over_yardstick: dict[Name, list[float]] = defaultdict(list)
+        self.yardsticks_s: list[float] = []  # each run's
         self.beats: set[tuple[Name, Name]] = set()  # proven in any run, between rivals or against its own fp32
         for folder in folders:
             self._add([entry for entry in matrix(table_of(read_runs([folder], print))) if entry.speed])
@@ -47,6 +55,10 @@ class Agreement:
     def _add(self, entries: list[Entry]) -> None:
         for entry in entries:
             self.speeds[_name(entry)].append(entry.speed)
+        marks = {_name(entry): (entry.speed, mark) for entry in entries if (mark := _yardstick_s(entry))}
+        self.yardsticks_s.append(statistics.median(mark for _, mark in marks.values()))
+        for name, (speed, mark) in marks.items():
+            self.over_yardstick[name].append(speed * mark)
         for entry, gain in gains(entries).items():
             self.gains[_name(entry)].append(gain.ratio.value)
             if gain.verdict in ("faster", "slower"):

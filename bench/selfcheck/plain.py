@@ -34,6 +34,9 @@ def plain() -> Iterator[Row]:
         f"{speeds}; {found.reversals} of {len(found.beats)} verdicts reversed",
         speeds.typical <= 0.05 and speeds.one_in_20 <= 0.15 and not found.reversals,
     )
+    yardsticks = ", ".join(f"{seconds * 1e3:.1f}" for seconds in found.yardsticks_s)
+    through = Spread.of(found.over_yardstick)
+    yield "The same runs: the yardstick's time; a product's speed over its", "", f"{yardsticks} ms; {through}", None
     yield (
         "The longest of those runs; the quick spec",
         "at most 180 s; 40 s",

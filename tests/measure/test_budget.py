@@ -67,3 +67,10 @@ def test_an_early_final_leaves_time_for_the_last():
     budget.spend(40, on_final=True)
     assert budget.affords_scouts([Prediction(1, 0, 12)])
     assert not budget.affords_scouts([Prediction(1, 0, 13)])
+
+
+def test_a_kernel_whose_speed_still_rises_is_predicted_to_gain_half_as_much_again():
+    forecast = Forecast()
+    forecast.learn("a", product(256), 0.01, 0.001)
+    forecast.learn("a", product(512), 0.08 * 0.64, 0.004)
+    assert forecast.predict("a", product(1024)).call_s == pytest.approx(0.08 * 0.64 * 8 * 0.8)

@@ -3,6 +3,7 @@
 import pytest
 
 from flopgrid.analysis.compare import Comparison
+from flopgrid.analysis.explain import explain
 from flopgrid.analysis.gains import gains
 from flopgrid.analysis.gate import judge
 from flopgrid.analysis.matrix import matrix
@@ -154,3 +155,23 @@ def test_a_fault_in_a_final_is_on_the_disk_before_the_final_ends(simulate, tmp_p
         simulate(RIVALS, Machine(problem=interrupted_at(18, fault)), ladder="128,256", budget=20)
     last = {(cell.contender, cell.case.operation.precision): cell.status for cell in stored(tmp_path / "0")}
     assert [key for key, status in last.items() if status != "ok"] == [("jax", "fp64")]
+
+
+@pytest.mark.parametrize(("slowed", "told"), [(1.6, True), (1, False)])
+def test_a_machine_with_two_speeds_is_called_unsteady(simulate, slowed, told):
+    table = simulate(RIVALS, Machine(mood=lambda now: slowed if now % 4 < 2 else 1), ladder="256,512", budget=20)
+    assert ("This machine is unsteady" in " ".join(explain(matrix(table)))) == told
+
+
+def test_a_kernel_that_misses_a_change_in_the_machine_is_not_called_slower(simulate):
+    """The machine is 1.6 times as fast, of which fp32 gets most, and the emulated bf16 nothing."""
+
+    def run(precision, speed, slowed):
+        return simulate({"torch": speed}, Machine(mood=lambda now: slowed), sizes=1024, precision=precision)
+
+    def verdict(precision, speed):
+        (found,) = compared(run(precision, 100, 1.6), run(precision, speed, 1)).verdicts()
+        return found.verdict
+
+    assert [verdict("fp32", 88), verdict("bf16", 100 / 1.6)] == ["unclear", "unclear"]
+    assert [verdict("fp32", 70), verdict("bf16", 50)] == ["slower", "slower"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
@@ -13,6 +14,7 @@ from flopgrid.devices import limits
 from flopgrid.devices.kind import NATIVE, UNKNOWN, Support, Traits
 from flopgrid.model.messages import REPLAYED, kernel_of
 from flopgrid.model.precisions import BASELINE, PRECISIONS, Float32Mode
+from flopgrid.stats.verdict import known
 from flopgrid.store.records import PROVISIONAL
 
 FAR_SLOWER = 4
@@ -20,6 +22,7 @@ WORTH_CHANGING = 2  # another precision must be this many times as fast to be ad
 WORTH_TUNING = 1.5  # a variant this many times as fast as the plain call is named
 IDLE_SHARE, LONG_CALL_S = 0.6, 2e-3  # in a call this long, fewer of the cores than this were busy
 DRIFT = 0.10
+SWING, _ROUNDS_FOR_SWING = 1.3, 20
 MOST_MACHINES, MOST_PER_RULE = 12, 4
 _ONLY_LARGE = "so only large differences count"
 
@@ -187,6 +190,23 @@ def _noise(evidence: Evidence) -> Iterator[str]:
         )
 
 
+def _swing(result: CellResult) -> float:
+    """Its slow rounds over its fast ones, with a tenth of them left out at each end."""
+    rounds = known(result.times)
+    if len(rounds) < _ROUNDS_FOR_SWING:
+        return 1
+    deciles = statistics.quantiles(rounds, n=10)
+    return deciles[-1] / deciles[0]
+
+
+def _unsteady(evidence: Evidence) -> Iterator[str]:
+    if evidence.entries and (swing := statistics.median(map(_swing, evidence.entries))) > SWING:
+        yield (
+            f"This machine is unsteady: slow rounds typically took {times(swing)} as long as fast ones, as on a VM "
+            "whose cores are shared. Another run may differ by as much, and not alike for every precision."
+        )
+
+
 def _throttling(evidence: Evidence) -> Iterator[str]:
     if found := evidence.where(lambda result: result.cell.details.throttled):
         reasons = list(dict.fromkeys(reason for result in found for reason in result.cell.details.throttled))
@@ -217,7 +237,7 @@ def _conditions(evidence: Evidence) -> Iterator[str]:
 
 _RULES: tuple[Callable[[Evidence], Iterator[str]], ...] = (
     _unsound, _far_slower, _slower_than_wider, _emulated, _variants, _default_accuracy, _overhead, _cores, _noise,
-    _throttling, _conditions,
+    _unsteady, _throttling, _conditions,
 )  # fmt: skip
 
 

@@ -11,6 +11,9 @@ from flopgrid.stats.verdict import Speedup
 
 # Allowed between two runs that are compared through the yardstick: a busy neighbour does not slow every kernel alike.
 YARDSTICK_DRIFT = 0.05
+# The share of a large change in the machine by which a kernel may miss it. One that is emulated or bound by the cost
+# of a call hardly uses the multipliers, and may feel none of it.
+_MAY_MISS, _UNLIKE_MAY_MISS = 1 / 4, 1
 
 
 def raced(a: AnyResult, b: AnyResult) -> bool:
@@ -79,8 +82,10 @@ def _through_yardstick(a: CellResult, b: CellResult, drift: float) -> Speedup:
     # The two runs' errors are independent, so they add in quadrature.
     down = math.hypot(math.log(before / old.low), math.log(new.high / after))
     up = math.hypot(math.log(old.high / before), math.log(after / new.low))
-    value = before / after
-    return Speedup(value, value / math.exp(down) / (1 + drift), value * math.exp(up) * (1 + drift))
+    value, machine = before / after, old.median_s / new.median_s
+    unlike = a.cell.arithmetic == "emulated" or "overhead" in (a.bound, b.bound)
+    allowed = 1 + drift, 1 / (1 + drift), machine**-_MAY_MISS, machine ** (_UNLIKE_MAY_MISS if unlike else _MAY_MISS)
+    return Speedup(value, value / math.exp(down) * min(allowed), value * math.exp(up) * max(allowed))
 
 
 def between_runs(a: AnyResult, b: AnyResult, drift: float | None = None) -> Speedup:

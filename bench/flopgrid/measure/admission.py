@@ -28,7 +28,8 @@ class Admission:
     def remember(self, cell: Cell) -> None:
         self.ladders[family(cell.contender, cell.case)].append(cell)
         if cell.median_s:
-            self.forecast.learn(cell.contender, cell.case, cell.median_s, cell.setup_s, cell.empty_call_s or 0)
+            call_s = min(cell.median_s, cell.trials.get(cell.variant, cell.median_s))  # noise only ever adds time
+            self.forecast.learn(cell.contender, cell.case, call_s, cell.setup_s, cell.empty_call_s or 0)
 
     def variants_below(self, runners: list[WorkerRunner]) -> dict[str, str]:
         """Each contender's choice at the last size like this one."""

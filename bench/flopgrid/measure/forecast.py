@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -47,6 +48,15 @@ def _pilots(case: Case) -> Iterator[Case]:
         yield pilot
 
 
+def _carried_on(trend: float) -> float:
+    """What the next size's rate is expected to be over this one's, from this one's over the last."""
+    if trend > _LEAST_WORSENING:
+        return min(_MOST_WORSENING, trend)
+    if trend < 1 / _LEAST_WORSENING:
+        return math.sqrt(max(1 / _MOST_WORSENING, trend))
+    return 1.0
+
+
 class Forecast:
     def __init__(self) -> None:
         self._seen: dict[Family, list[Prediction]] = defaultdict(list)
@@ -55,15 +65,15 @@ class Forecast:
         self._seen[family(contender, case)].append(Prediction(case.operation.work, call_s, setup_s, empty_call_s))
 
     def predict(self, contender: str, case: Case) -> Prediction | None:
-        """From the largest size seen so far. Slow kernels get worse than cubically, and that trend is carried on."""
+        """From the largest size seen so far. Slow kernels get worse than cubically, and that trend is carried on. So is
+        half the trend of one whose speed still rises, which is where it matters most that the next size is reached."""
         seen = sorted(self._seen[family(contender, case)], key=lambda known: known.work)
         if not seen:
             return None
         last, work = seen[-1], case.operation.work
         growth, worsening = work / last.work, 1.0
         if len(seen) > 1 and growth > 1 and last.work >= 4 * seen[-2].work:  # closer sizes show only noise
-            trend = last.rate / seen[-2].rate
-            worsening = min(_MOST_WORSENING, trend) if trend > _LEAST_WORSENING else 1.0
+            worsening = _carried_on(last.rate / seen[-2].rate)
         # Operands grow with the square of a product's size, and its work with the cube.
         setup_s = min(known.setup_s * (work / known.work) ** (2 / 3) for known in seen)
         return Prediction(work, last.call_s + last.rate * (work * worsening - last.work), setup_s)
