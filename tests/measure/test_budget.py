@@ -39,7 +39,7 @@ def test_a_cost_that_is_paid_once_does_not_end_a_ladder(simulate):
 
 
 def test_named_sizes_end_when_their_verdicts_are_in(simulate):
-    simulate({"torch": 100, "jax": 150}, machine := Machine(), sizes=1024, precision="fp32")
+    simulate({"torch": 100, "jax": 150}, machine := Machine(), sizes=1024, precision="fp32", yardstick="off")
     assert machine.now < 5
 
 

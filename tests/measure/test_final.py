@@ -175,3 +175,14 @@ def test_a_kernel_that_misses_a_change_in_the_machine_is_not_called_slower(simul
 
     assert [verdict("fp32", 88), verdict("bf16", 100 / 1.6)] == ["unclear", "unclear"]
     assert [verdict("fp32", 70), verdict("bf16", 50)] == ["slower", "slower"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_lone_contender_races_until_it_can_be_told_from_another_run(simulate, seed):
+    def run(speed):
+        machine = Machine(seed + speed)
+        machine.mood = lambda now: machine.draw.choice([1, 1, 1.6])
+        return simulate({"torch": speed}, machine, sizes=1024, precision="fp32")
+
+    (found,) = compared(run(120), run(100)).verdicts()
+    assert found.verdict == "slower"

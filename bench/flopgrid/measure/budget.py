@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from flopgrid.measure.forecast import Prediction
 from flopgrid.measure.runner import LEAST_TUNING_S
 from flopgrid.spec.keys import Spec
-from flopgrid.stats.stopping import UntilClear
+from flopgrid.stats.stopping import Standing, UntilClear
 
 LARGEST_CELL = 1 / 15  # of the budget: one slow kernel may not take everyone's time
 FINALS, LEAST_FOR_FINALS = 2 / 3, 1 / 3  # of the budget: what the ladders plan for, and what scouting must leave
@@ -16,6 +17,7 @@ FINALS, LEAST_FOR_FINALS = 2 / 3, 1 / 3  # of the budget: what the ladders plan 
 ROUNDS_PER_ROOT_S = 12
 BEHIND_THE_FASTEST = 3  # a contender whose call is this many times too long still joins a size that its rival reached
 SPAN = 1 / 80  # of the budget for each runner, in a final of named sizes
+SPAN_BESIDE_YARDSTICK = 1 / 20  # the least for such a final, if it is to be compared with other runs
 LEAST_ALLOWANCE_S = 0.25  # a case that was named gets some rounds even when the budget is spent
 _TUNING_ONE_RUNG, _TUNING_ONE_CELL, _TUNING_CALLS, _TUNING_OF_TIMEOUT = 1 / 8, 1 / 128, 12, 1 / 8
 _UNTIMED_CALLS = 6  # the first call, tuning and warm-up
@@ -63,6 +65,11 @@ class Budget:
         return UntilClear(
             spec.margin, spec.rounds, span_s, allowance_s, spec.budget, spec.timeout, climbs, spec.budget_named
         )
+
+    def beside(self, rule: UntilClear, yardstick: Standing) -> UntilClear:
+        """The rule for a final that is to be compared with other runs, through the yardstick."""
+        span_s = max(rule.span_s, min(rule.allowance_s, SPAN_BESIDE_YARDSTICK * self.total_s))
+        return replace(rule, span_s=span_s, yardstick=yardstick)
 
     def spend(self, seconds: float, on_final: bool = False) -> None:
         self.left_s -= seconds

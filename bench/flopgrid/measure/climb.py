@@ -31,6 +31,11 @@ def _open(runners: list[WorkerRunner]) -> list[WorkerRunner]:
     return [runner for runner in runners if not runner.problem]
 
 
+def _has_two_builds(runners: list[WorkerRunner]) -> bool:
+    """Of one framework. Then the question is settled within the run."""
+    return len({(runner.case, runner.place.framework) for runner in runners}) < len(runners)
+
+
 class Climb:
     def __init__(
         self,
@@ -175,10 +180,13 @@ class Climb:
         venue, cases = self.venue, len({runner.case for runner in runners})
         climbs = any(runner.place.ladder for runner in runners)
         rule = self.budget.rule(share * cases, len(runners), climbs, larger_follow)
+        reference = self._reference(runners)
+        if reference and not _has_two_builds(runners):
+            rule = self.budget.beside(rule, reference[0])
         if cases > 1:
             venue.progress.say(f"The final: {len(runners)} cells take turns, for up to {rule.allowance_s:.0f} s.")
             venue.progress.now("the final")
-        made = venue.race(runners + self._reference(runners), rule, schedule, self.budget)
+        made = venue.race(runners + reference, rule, schedule, self.budget)
         for cell in made:
             if self.schedule == "passes" and cell.stage == "final":
                 cell.stage = "pass"

@@ -94,6 +94,7 @@ class UntilClear:
     timeout_s: float
     fills_span: bool = False  # else it ends once every figure is within the margin
     insists: bool = False  # on a verdict even for a pair that is known to be close
+    yardstick: Standing | None = None  # if given, a figure is precise only once its ratio to this one's is
 
     def staying(self, racing: Sequence[S], elapsed_s: float) -> list[S]:
         rounds = len(racing[0].counted)
@@ -157,6 +158,10 @@ class UntilClear:
     def _is_precise(self, runner: Standing) -> bool:
         times = verdict.known(runner.counted)
         _, low, high = verdict.median_interval(times)
+        if self.yardstick:
+            ratio = verdict.paired(runner.counted, self.yardstick.counted)
+            if ratio.high / ratio.low > 1 + 4 * self.margin:
+                return False
         return len(times) >= MIN_PAIRS and not runner.crowded and high / low <= 1 + 2 * self.margin
 
     def _is_worth_pursuing(self, a: Standing, b: Standing, within_reach: int) -> bool:
