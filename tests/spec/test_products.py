@@ -5,7 +5,6 @@ import pytest
 from flopgrid.errors import UsageError
 from flopgrid.spec.load import load_spec
 from flopgrid.workloads.programs.model_config import read_config
-from flopgrid.workloads.programs.shapes_file import read_shapes
 
 # The dimensions in Llama 3 8B's published config.json.
 LLAMA = {
@@ -69,33 +68,3 @@ def test_resnet50_has_its_53_convolutions_and_about_4_1_billion_multiplications(
     programs = load_spec(workload="resnet50-conv", batch=1).programs
     assert sum(part.count for part in programs[0].parts) == 53
     assert total(programs, "resnet50-conv") / 2 == pytest.approx(4.09e9, rel=0.005)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "m,n,k,batch,trans_a,trans_b\n1024,64,32,2,false,true\n",
-        "\ufeffMy shapes\r\n\r\nM; N; K; Batch Size; TransA; TransB\r\n;;;;;\r\n1.024;64,0;32;2;N;T\r\n",
-        'k\tn\tm\tlayout\tbatch\tnotes\n32\t64\t"1,024"\tnt\t2\tx\n',
-    ],
-)
-def test_shapes_as_people_save_them(tmp_path, text):
-    (tmp_path / "s.csv").write_bytes(text.encode())
-    (case,) = (part.operation for part in read_shapes(tmp_path / "s.csv").parts)
-    assert (case.m, case.n, case.k, case.batch, case.layout) == (1024, 64, 32, 2, "NT")
-
-
-@pytest.mark.parametrize(
-    ("text", "said"),
-    [
-        ("m,n\n1,2", "no header row with m, n, k"),
-        ("m,n,k\n1,2,x", "line 2: k is 'x'"),
-        ("m,n,k\n1,024,2,3", "more values"),
-        ("m,n,k", "no rows"),
-        ("# m,n,k\n# a comment\n#REF!,2,3\n1,2,3", "line 3: m is '#REF!'"),
-    ],
-)
-def test_bad_shapes_name_the_line(tmp_path, text, said):
-    (tmp_path / "s.csv").write_text(text)
-    with pytest.raises(UsageError, match=said):
-        read_shapes(tmp_path / "s.csv")

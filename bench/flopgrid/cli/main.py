@@ -23,6 +23,7 @@ COMMANDS = {
     "run": "measure, and print the matrix",
     "matrix": "the framework × device × precision matrix of stored runs",
     "cells": "one row per cell",
+    "products": "the products of a model, a trace or a workload, without measuring",
     "compare": "verdicts between the contenders of one run, or between two runs",
     "history": "each cell over time, and the runs in which it changed",
     "report": "one HTML page with findings, charts and cost",

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from flopgrid import paths
 from flopgrid.errors import UsageError
 from flopgrid.inputs import values
-from flopgrid.spec.keys import FLAGS, KEYS, LIST, Spec
+from flopgrid.spec.keys import BARE, FLAGS, KEYS, LIST, Spec
 from flopgrid.spec.load import load_spec
 from flopgrid.spec.names import FORMAT, RUNTIME
 
@@ -52,9 +52,12 @@ def add_spec(parser: argparse.ArgumentParser, flags: Iterable[str] = FLAGS) -> N
     )
     for flag in flags:
         key = KEYS[FLAGS[flag]]
-        action = _Joined if key.placeholder == LIST else "store"
         text = key.help.replace("%", "%%")
-        group.add_argument(f"--{flag}", dest=FLAGS[flag], metavar=key.placeholder, help=text, action=action)
+        if key.placeholder == BARE:
+            group.add_argument(f"--{flag}", dest=FLAGS[flag], help=text, action="store_const", const="on")
+        else:
+            action = _Joined if key.placeholder == LIST else "store"
+            group.add_argument(f"--{flag}", dest=FLAGS[flag], metavar=key.placeholder, help=text, action=action)
 
 
 def spec_options(args: argparse.Namespace) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 from flopgrid.errors import UsageError
@@ -18,6 +19,8 @@ _MISSING = ("", "na", "n/a", "nan", "null", "none", "-", "–", "#n/a")
 _GROUPED = r"[1-9][0-9]{{0,2}}(?:{0}[0-9]{{3}})+"
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]?$|#+$|\d)")  # but not a spreadsheet's #DIV/0! or ####
 _SUMMARIES = ("total", "totals", "grandtotal", "sum", "average", "mean")
+
+Records = list[tuple[int, list[str]]]  # each row's line and cells
 
 
 def fold(name: str) -> str:
@@ -61,6 +64,7 @@ class Table:
         self.path = path
         self.delimiter = delimiter
         self.rows: list[Row] = []
+        self.unused: list[str] = []  # the titles of the other columns
         self._marks: dict[str, str | None] = {}
 
     def decimal_mark(self, column: str) -> str | None:
@@ -107,10 +111,11 @@ def _records(text: str, delimiter: str) -> Iterable[tuple[int, list[str]]]:
             yield reader.line_num, cells
 
 
-def read_table(path: Path, required: tuple[str, ...], columns: Mapping[str, tuple[str, ...]]) -> Table:
+def read_table(path: Path, required: tuple[str, ...], columns: Mapping[str, tuple[str, ...]], label: str = "") -> Table:
     """The rows under the first line that names every required column.
 
-    `columns` has each wanted column's other spellings. The rest of the file's columns are left out.
+    `columns` has each wanted column's other spellings. The rest of the file's columns are left out. The `label`
+    column holds free names, which may look like the start of a comment or a footer.
     """
     text = read_text(path)
     known = {fold(word): name for name, others in columns.items() for word in (name, *others)}
@@ -120,20 +125,46 @@ def read_table(path: Path, required: tuple[str, ...], columns: Mapping[str, tupl
             for _, cells in records:
                 header = [known.get(fold(cell)) or known.get(fold(re.sub(r"\(.*\)", "", cell))) for cell in cells]
                 if set(required) <= set(header):
-                    return _fill(Table(path, delimiter), header, cells, records)
+                    body = _body([(line, row) for line, row in records if row != cells], header, required, label)
+                    return _fill(Table(path, delimiter), header, cells, body)
     except csv.Error as error:
         raise UsageError(f"{path} is not a CSV file: {error}") from None
     first = quoted(text.strip().partition("\n")[0]) if text.strip() else "empty"
     raise UsageError(f"{path} has no header row with {', '.join(required)}. Its first line is {first}")
 
 
-def _fill(table: Table, header: list[str | None], titles: list[str], records: Iterable[tuple[int, list[str]]]) -> Table:
+def _body(records: Records, header: list[str | None], required: tuple[str, ...], label: str) -> Records:
+    """Without comments and footers."""
+
+    def figures(cells: list[str]) -> list[int] | None:
+        """The required ones, if the row starts with a label and has them all."""
+        found = [cell for name, cell in zip(header, cells, strict=False) if name in required and cell.isdecimal()]
+        first = next(name for name, cell in zip_longest(header, cells) if cell)
+        return list(map(int, found)) if first == label and len(found) == len(required) else None
+
+    def is_footer(cells: list[str], above: Records) -> bool:
+        if fold(next(filter(None, cells))) not in _SUMMARIES:
+            return False
+        own, others = figures(cells), [found for _, row in above if (found := figures(row))]
+        if own is None or not others:
+            return own is None
+        sums = [sum(column) for column in zip(*others, strict=True)]
+        return own == sums or all(abs(a - b / len(others)) <= 1 / 2 for a, b in zip(own, sums, strict=True))
+
+    def is_comment(cells: list[str]) -> bool:
+        return bool(_COMMENT.match(cells[0])) and (cells[0].startswith("# ") or figures(cells) is None)
+
+    body = [(line, cells) for line, cells in records if not is_comment(cells)]
+    while body and is_footer(body[-1][1], body[:-1]):
+        body.pop()
+    return body
+
+
+def _fill(table: Table, header: list[str | None], titles: list[str], body: Records) -> Table:
+    table.unused = [title for name, title in zip(header, titles, strict=True) if title and not name]
     for name in filter(None, header):
         if header.count(name) > 1:
             raise UsageError(f"{table.path} has two columns for {name}. Keep one")
-    body = [(line, cells) for line, cells in records if cells != titles and not _COMMENT.match(cells[0])]
-    while body and fold(next(filter(None, body[-1][1]))) in _SUMMARIES:
-        body.pop()
     for line, cells in body:
         row = Row(table, line, {name: cell for name, cell in zip(header, cells, strict=False) if name})
         if any(cells[len(header) :]):

@@ -60,6 +60,8 @@ class Session:
         self.progress = progress
         self.pins = pins or {}
         self.earlier: list[Cell] | None = None
+        for note in manifest.spec.notes:
+            progress.say(note)
 
     @classmethod
     def resuming(cls, folder: Path, progress: Progress) -> Session:

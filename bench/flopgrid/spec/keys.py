@@ -22,6 +22,7 @@ from flopgrid.workloads.programs.program import Program
 
 T = TypeVar("T")
 LIST = "LIST"
+BARE = "BARE"  # the flag takes no value, and means on
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,10 @@ class Spec:
     seed: int = key(0, whole(0, 2**31 - 1), "N", "of the operands and the order of turns (default: 0)")
 
     @property
+    def notes(self) -> list[str]:
+        return [f"{program.name}: {note}" for program in self.programs for note in program.notes]
+
+    @property
     def hash(self) -> str:
         return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()[:12]
 
@@ -103,7 +108,8 @@ _INGREDIENTS = {
     "contender": Key(contender_readers.from_tables, "", ""),
     "modes": Key(each(names.MODE), LIST, f"{_choices(names.MODE)}; one contender for each (default: auto)", "mode"),
     "threads": Key(each(contender_readers.threads), LIST, "one contender for each (default: the allowed cores)"),
-    "shapes": Key(values.path, "FILE", "a CSV of your own products: m, n, k, and optionally batch and transposes"),
+    "shapes": Key(values.path, "FILE", "your own products: a CSV of m, n, k, a torch.profiler trace, or a BLAS log"),
+    "column_major": Key(values.switch, BARE, "the CSV has a BLAS library's column-major arguments"),
     "model": Key(values.path, "FILE", "a Hugging Face config.json, whose products are derived and totalled"),
 }
 KEYS: dict[str, Key] = {**_INGREDIENTS, **{f.name: f.metadata["key"] for f in fields(Spec) if f.metadata}}

@@ -17,7 +17,7 @@ from flopgrid.workloads.builtin.bandwidth import ROOF
 from flopgrid.workloads.builtin.products import MATMUL
 from flopgrid.workloads.programs.model_config import read_config
 from flopgrid.workloads.programs.program import Program
-from flopgrid.workloads.programs.shapes_file import read_shapes
+from flopgrid.workloads.programs.shapes import read_shapes
 from flopgrid.workloads.workload import Target, workloads
 
 BUILT_IN = Vocabulary("spec", ("quick", "default", "full"))
@@ -59,19 +59,30 @@ def read_options(options: Mapping[str, object]) -> dict[str, Any]:
 
 def _own_programs(settings: dict[str, Any]) -> list[Program]:
     found = []
+    column_major = settings.pop("column_major", False)
     if "shapes" in settings:
-        found.append(read_shapes(settings.pop("shapes")))
+        found.append(read_shapes(settings.pop("shapes"), column_major))
+    elif column_major:
+        raise UsageError("--column-major says how to read a shapes file. Name one with --shapes, or leave it out")
     if "model" in settings:
         found += read_config(settings.pop("model"), settings.get("batch"), settings.get("sequence"))
     return found
+
+
+def _with_precisions(program: Program, spec: Spec) -> Program:
+    """The user's choice, else the file's own, else the workload's."""
+    if program.own_precisions and not spec.precisions:
+        return replace(program, precisions=(program.main_precision,))
+    return replace(
+        program.without_precisions(), precisions=precisions_of(workloads()[program.workload], spec, Target())
+    )
 
 
 def with_programs(spec: Spec, own: list[Program]) -> Spec:
     """`spec` with the programs of its suites and the user's `own`, each with the precisions to measure it in."""
     known = [workloads()[name] for name in spec.workloads if name in workloads()]  # a stored spec may have others
     suites = [workload.program(spec) for workload in known if workload.program]
-    programs = [replace(p, precisions=precisions_of(workloads()[p.workload], spec, Target())) for p in (*suites, *own)]
-    return replace(spec, programs=tuple(programs))
+    return replace(spec, programs=tuple(_with_precisions(program, spec) for program in (*suites, *own)))
 
 
 def load_spec(name: str | Path | None = None, **options: object) -> Spec:

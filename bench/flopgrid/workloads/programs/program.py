@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from flopgrid.files import digest
 from flopgrid.inputs.values import checked_shape
-from flopgrid.model.precisions import PRECISIONS
+from flopgrid.inputs.vocabulary import unique
+from flopgrid.model.precisions import BASELINE, PRECISIONS
 from flopgrid.workloads.operation import Operation
 
 # weights: one operand is the model's. attention: both are activations. "": not known, and treated as weights.
@@ -23,6 +24,10 @@ class Part:
     count: int = 1
     label: str = ""
     role: Role = ""
+
+    @property
+    def flops(self) -> float:
+        return self.count * self.operation.flops
 
 
 def merged(parts: Iterable[Part]) -> tuple[Part, ...]:
@@ -38,7 +43,7 @@ def merged(parts: Iterable[Part]) -> tuple[Part, ...]:
 def _as_one(parts: list[Part]) -> Part:
     if len(parts) == 1:
         return parts[0]
-    label = ", ".join(part.label for part in parts[:_MOST_LABELS] if part.label)
+    label = ", ".join(unique(part.label for part in parts if part.label)[:_MOST_LABELS])
     return replace(parts[0], count=sum(part.count for part in parts), label=label)
 
 
@@ -75,16 +80,34 @@ class Program:
     tokens: int = 0  # that one step handles
     totalled: bool = True  # False for a mere list of shapes
     precisions: tuple[str, ...] = ()  # that the run measures it in
+    own_precisions: bool = False  # each product keeps the one that it was recorded in, and the step has the main one
+    notes: tuple[str, ...] = ()  # what the user should know of how it was read
 
     @property
     def id(self) -> str:
         return _identity(self.parts, self.tokens)
+
+    @property
+    def main_precision(self) -> str:
+        """Of its own, the one with the most operations."""
+        flops: dict[str, float] = defaultdict(float)
+        for part in self.parts:
+            flops[part.operation.precision] += part.flops
+        return max(flops, key=flops.__getitem__)
+
+    def without_precisions(self) -> Program:
+        if not self.own_precisions:
+            return self
+        parts = (replace(part, operation=replace(part.operation, precision=BASELINE)) for part in self.parts)
+        return replace(self, parts=merged(parts), own_precisions=False)
 
     def step(self, precision: str) -> Step:
         """Weights in `precision`, and attention in whatever goes with that."""
         for_attention = PRECISIONS[precision].attention or precision
         alike: dict[Operation, list[Part]] = {}
         for part in self.parts:
-            operation = replace(part.operation, precision=for_attention if part.role == "attention" else precision)
+            operation = part.operation
+            if not self.own_precisions:
+                operation = replace(operation, precision=for_attention if part.role == "attention" else precision)
             alike.setdefault(operation, []).append(replace(part, operation=operation))
         return Step(precision, tuple(map(_as_one, alike.values())), self.tokens)

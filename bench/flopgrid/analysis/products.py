@@ -1,0 +1,66 @@
+"""The products that a spec stands for, without measuring them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from flopgrid.analysis.export import Export, Value
+from flopgrid.errors import UsageError
+from flopgrid.spec.keys import Spec
+from flopgrid.workloads.builtin.products import Product
+from flopgrid.workloads.programs.program import Part, Program, merged
+from flopgrid.workloads.workload import Target, workloads
+
+
+@dataclass(frozen=True)
+class Listed:
+    program: Program
+    part: Part
+    share: float  # of the program's operations
+
+    @property
+    def precision(self) -> str:
+        """Only where a file gave it one."""
+        return self.part.operation.precision if self.program.own_precisions else ""
+
+
+COLUMNS: dict[str, Callable[[Listed], Value]] = {
+    "workload": lambda row: row.program.workload,
+    "label": lambda row: row.part.label,
+    "role": lambda row: row.part.role,
+    "m": lambda row: row.part.operation.m,
+    "n": lambda row: row.part.operation.n,
+    "k": lambda row: row.part.operation.k,
+    "batch": lambda row: row.part.operation.batch,
+    "count": lambda row: row.part.count,
+    "layout": lambda row: row.part.operation.layout,
+    "precision": lambda row: row.precision,
+    "flops": lambda row: row.part.flops,
+    "share": lambda row: row.share,
+}
+
+
+def _as_program(name: str, spec: Spec) -> Program | None:
+    """For a workload that has separate operations."""
+    make = workloads()[name].operations
+    if make is None:
+        return None
+    operations = list(make(spec, Target()))
+    if any(operation.kind != Product.name or operation.depth > 1 for operation in operations):
+        raise UsageError(f"the workload {name} is not a list of single products. Try `--workload suites`")
+    return Program(name, merged(map(Part, operations)), totalled=False)
+
+
+def products(spec: Spec) -> list[Listed]:
+    """Each program's, by their share of its operations."""
+    rows = []
+    for program in filter(None, (*(_as_program(name, spec) for name in spec.workloads), *spec.programs)):
+        parts = sorted(program.parts, key=lambda part: -part.flops)
+        total = sum(part.flops for part in parts)
+        rows += [Listed(program, part, part.flops / total) for part in parts]
+    return rows
+
+
+def products_export(rows: list[Listed]) -> Export:
+    return Export.of(rows, COLUMNS)

@@ -1,0 +1,43 @@
+"""The products that a network's layers stand for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from flopgrid.workloads.operation import Operation
+from flopgrid.workloads.programs.program import Part
+
+Dims = Sequence[int]
+
+
+def attention(queries: Dims, keys: Dims, values: Dims) -> tuple[Part, Part]:
+    """Each is … × heads × length × width. The query heads that share a key head are one product with it."""
+    batch, context = math.prod(keys[:-2]), keys[-2]
+    grouped = Operation(m=math.prod(queries[:-1]) // batch, batch=batch)
+    return (
+        Part(replace(grouped, n=context, k=keys[-1], layout="NT"), 1, "scores", "attention"),
+        Part(replace(grouped, n=values[-1], k=context, layout="NN"), 1, "context", "attention"),
+    )
+
+
+def convolution(positions: int, weight: Dims, groups: int = 1, transposed: bool = False) -> Operation:
+    """Its im2col product. `positions` are those of the window, in the whole batch; `weight` is as torch stores it."""
+    channels, window = weight[0] // groups, math.prod(weight[1:])
+    n, k = (window, channels) if transposed else (channels, window)
+    return Operation(m=positions, n=n, k=k, batch=groups, layout="NN")
+
+
+def gradients(part: Part) -> tuple[Part, Part]:
+    """C = A·B costs two more products on the way back: dC·Bᵀ for A, and Aᵀ·dC (or its transpose) for B."""
+    forward = part.operation
+    m, n, k = forward.m, forward.n, forward.k
+    if forward.layout == "NT":
+        for_a, for_b = replace(forward, n=k, k=n, layout="NN"), replace(forward, m=n, n=k, k=m, layout="TN")
+    else:
+        for_a, for_b = replace(forward, n=k, k=n, layout="NT"), replace(forward, m=k, n=n, k=m, layout="TN")
+    return (
+        replace(part, operation=for_a, label=f"{part.label} dA"),
+        replace(part, operation=for_b, label=f"{part.label} dB"),
+    )

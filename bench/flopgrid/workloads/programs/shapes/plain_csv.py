@@ -1,0 +1,98 @@
+"""A CSV of m, n, k with optional batch, transposes, type, count, role and name."""
+
+from __future__ import annotations
+
+import difflib
+from pathlib import Path
+from typing import cast
+
+from flopgrid.errors import UsageError
+from flopgrid.inputs.tabular import Row, Table, fold, read_table
+from flopgrid.inputs.vocabulary import LAYOUT, PRECISION, Vocabulary, quoted
+from flopgrid.workloads.operation import Operation
+from flopgrid.workloads.programs.program import Part, Role
+from flopgrid.workloads.programs.shapes.listing import Listing, from_column_major, precision_of
+
+_COLUMNS = {
+    "m": (),
+    "n": (),
+    "k": (),
+    "batch": ("batch size", "batch count", "b"),
+    "layout": ("transposes", "trans"),
+    "transpose_a": ("trans a", "ta", "a t", "a transpose", "a transposed"),
+    "transpose_b": ("trans b", "tb", "b t", "b transpose", "b transposed"),
+    "count": ("calls",),
+    "name": ("label", "layer"),
+    "precision": ("dtype", "data type", "a type"),
+    "role": (),
+    # `flopgrid products` writes these too.
+    "workload": (),
+    "flops": (),
+    "share": (),
+}
+_SLIPS = {"opa": "transpose_a", "opb": "transpose_b"}  # in some logs these are types or orders, so none is guessed
+_TRANSPOSED = Vocabulary(
+    "transpose setting",
+    ("N", "T"),
+    {
+        **dict.fromkeys(("true", "yes", "y", "1", "1.0", "x"), "T"),
+        **dict.fromkeys(("false", "no", "0", "0.0", ""), "N"),
+    },
+)
+_ROLE = Vocabulary("role", ("weights", "attention"))
+
+
+def _has_transposes(row: Row) -> bool:
+    return bool({"transpose_a", "transpose_b"} & set(row.cells))
+
+
+def _layout(row: Row) -> str:
+    if row.text("layout"):
+        return LAYOUT(row.text("layout"))
+    return _TRANSPOSED(row.text("transpose_a")) + _TRANSPOSED(row.text("transpose_b")) if _has_transposes(row) else ""
+
+
+def _add(listing: Listing, row: Row, column_major: bool, typed: bool) -> None:
+    m, n, k = (row.whole(name) for name in "mnk")
+    batch, count = (row.whole(name) if row.text(name) else 1 for name in ("batch", "count"))
+    try:
+        operation = Operation(m=m, n=n, k=k, batch=batch, layout=_layout(row))
+        role = cast(Role, row.text("role") and _ROLE(row.text("role")))
+        if typed and not row.text("precision"):
+            raise UsageError("it has no type, and other rows have. Give every row one, or none")
+        precision = (precision_of(row.text("precision")) or PRECISION(row.text("precision"))) if typed else ""
+        part = Part(from_column_major(operation) if column_major else operation, count, row.text("name"), role)
+        listing.add(part, precision)
+    except UsageError as error:
+        raise row.error(str(error)) from None
+
+
+def _refuse_misspelt(table: Table) -> None:
+    """A column that is left out changes the products in silence."""
+    present = {name for row in table.rows for name in row.cells}
+    absent = {fold(word): name for name, words in _COLUMNS.items() if name not in present for word in (name, *words)}
+    spellings = {word: name for word, name in absent.items() if name not in ("name", "workload", "flops", "share")}
+    spellings |= {word: name for word, name in _SLIPS.items() if name not in present}
+    guesses = [
+        f"{quoted(title)} ({spellings[nearest[0]]}?)"
+        for title in table.unused
+        if (nearest := difflib.get_close_matches(fold(title), spellings, n=1, cutoff=0.8))
+    ]
+    if guesses:
+        raise UsageError(f"{table.path} has columns that look misspelt: {', '.join(guesses)}. Rename or delete them")
+
+
+def read(path: Path, column_major: bool) -> Listing:
+    table = read_table(path, ("m", "n", "k"), _COLUMNS, label="name")
+    _refuse_misspelt(table)
+    listing = Listing(path, counted=any("count" in row.cells for row in table.rows))
+    typed = any(row.text("precision") for row in table.rows)
+    for row in table.rows:
+        _add(listing, row, column_major, typed)
+    if table.unused:
+        listing.notes.append(f"Columns that are not used: {', '.join(map(quoted, table.unused[:20]))}.")
+    if not column_major and any(map(_has_transposes, table.rows)):
+        listing.notes.append("It is read as row-major. If it has a BLAS library's arguments, add --column-major.")
+    if len(workloads := {row.text("workload") for row in table.rows}) > 1 and listing.counted:
+        listing.notes.append(f"Its {len(workloads)} workloads are totalled as one step.")
+    return listing

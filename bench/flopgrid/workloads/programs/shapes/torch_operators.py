@@ -1,0 +1,113 @@
+"""The products behind one call of a torch operator, from its arguments as the profiler records them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from flopgrid.workloads.operation import Operation
+from flopgrid.workloads.programs import layers
+from flopgrid.workloads.programs.layers import Dims
+from flopgrid.workloads.programs.program import Part
+
+# Operators that multiply matrices in ways that are not recorded, or that no plain product stands for.
+_OTHERS = re.compile(
+    r"grouped_mm|int[48]pack_mm|sparse\w*mm|_rnn|_trilinear|_linear_pointwise|_convolution_pointwise|qlinear|qconv"
+    r"|quantized::(linear|conv)|_transformer_encoder_layer_fwd|native_multi_head|flash_attn|triton_tem"
+)
+
+
+@dataclass(frozen=True)
+class Argument:
+    dims: Dims = ()
+    strides: Dims = ()  # empty in the traces of old releases
+    type: str = ""
+    value: str = ""  # of a scalar or a list of them, like "[2, 2]"
+
+    @property
+    def numbers(self) -> list[int]:
+        return [int(word) for word in self.value.strip("[]").split(",")]
+
+    @property
+    def letter(self) -> str:
+        return "T" if self.strides[-2] == 1 and self.strides[-1] != 1 else "N"
+
+
+Arguments = list[Argument]
+Found = tuple[list[Part], str]  # with the operands' type
+
+
+def _product(first: int, arguments: Arguments) -> Found:
+    a, b = arguments[first : first + 2]
+    if len(b.dims) == 1:  # a vector is one column
+        b = Argument((*b.dims, 1), (1, 1))
+    if len(a.dims) == 1:
+        a = Argument((1, *a.dims), (1, 1), a.type)
+    (*lead, m, k), n = a.dims, b.dims[-1]
+    layout = a.letter + b.letter if a.strides and b.strides else ""
+    return [Part(Operation(m=m, n=n, k=k, batch=math.prod(lead), layout=layout))], a.type
+
+
+def _attention(arguments: Arguments) -> Found:
+    queries, keys, values = arguments[:3]
+    return list(layers.attention(queries.dims, keys.dims, values.dims)), queries.type
+
+
+def _attention_backward(arguments: Arguments) -> Found:
+    forward, type_name = _attention(arguments[1:])
+    return [gradient for part in forward for gradient in layers.gradients(part)], type_name
+
+
+def _convolution(arguments: Arguments) -> Found:
+    source, weight, _, stride, padding, dilation, transposed, _, groups = arguments[:9]
+    batch, _, *sides = source.dims
+    if transposed.value == "False":
+        # One number stands for every direction.
+        settings = ((setting.numbers * len(sides))[: len(sides)] for setting in (stride, padding, dilation))
+        sides = [
+            (side + 2 * pad - gap * (window - 1) - 1) // step + 1
+            for side, window, step, pad, gap in zip(sides, weight.dims[2:], *settings, strict=True)
+        ]
+    positions = batch * math.prod(sides)
+    operation = layers.convolution(positions, weight.dims, int(groups.value), transposed.value == "True")
+    return [Part(operation, label="convolution")], source.type
+
+
+def _convolution_backward(arguments: Arguments) -> Found:
+    (forward,), type_name = _convolution(arguments[1:])
+    wanted = re.findall("True|False", arguments[10].value)[:2]
+    return [part for part, word in zip(layers.gradients(forward), wanted, strict=True) if word == "True"], type_name
+
+
+_FUSED = ("flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
+_READERS: dict[str, Callable[[Arguments], Found]] = {
+    **dict.fromkeys(("mm", "bmm", "mv", "dot", "_int_mm", "_scaled_mm", "_scaled_mm_v2"), partial(_product, 0)),
+    **dict.fromkeys(("addmm", "baddbmm", "addbmm", "addmv", "_addmm_activation"), partial(_product, 1)),
+    **{f"_scaled_dot_product_{name}": _attention for name in _FUSED},
+    **{f"_scaled_dot_product_{name}_backward": _attention_backward for name in _FUSED},
+    "convolution": _convolution,
+    "convolution_backward": _convolution_backward,
+}
+
+
+def _reader(name: str) -> Callable[[Arguments], Found] | None:
+    return _READERS.get(name.removeprefix("aten::").rstrip("_")) if name.startswith("aten::") else None
+
+
+def multiplies(name: str) -> bool:
+    return bool(_reader(name) or _OTHERS.search(name))
+
+
+def products(name: str, arguments: Arguments) -> Found | None:
+    """None if they cannot be told from these arguments."""
+    if (read := _reader(name)) is None:
+        return None
+    try:
+        parts, type_name = read(arguments)
+    except (ValueError, IndexError, TypeError, ZeroDivisionError):
+        return None
+    label = name.removeprefix("aten::")
+    return [replace(part, label=part.label or label) for part in parts if part.operation.flops], type_name
