@@ -39,6 +39,7 @@ class Chart:
     title: str
     subtitle: str
     drawing: Any
+    legend_columns: int = 4
 
     @property
     def name(self) -> str:
@@ -55,7 +56,7 @@ class Chart:
             labelFontSize=11, titlePadding=12, titleFontWeight="normal", gridColor="#e3e3e3"
         )
         spec: dict[str, Any] = chart.configure_legend(
-            symbolOpacity=1, orient="bottom", title=None, columns=4, labelFontSize=11
+            symbolOpacity=1, orient="bottom", title=None, columns=self.legend_columns, labelFontSize=11
         ).to_dict(validate=False)
         return spec
 
@@ -251,7 +252,9 @@ def history(found: list[Series]) -> Iterator[Chart]:
         axes = {"x": alt.X("text:O", title="run (UTC)", axis=axis), "y": alt.Y("gflops:Q", title="GFLOP/s")}
         base, looks = _plot(points, "row", "text", "gflops").encode(**axes), _looks(points)
         rings = _plot(points[points["changed"]], "text", "gflops").mark_point(size=220, color=GUIDE).encode(**axes)
-        yield Chart(f"{precision} over time", machine, _lines(base, looks) + _dots(base, looks) + rings)
+        yield Chart(
+            f"{precision} over time", machine, _lines(base, looks) + _dots(base, looks) + rings, legend_columns=2
+        )
 
 
 def relative_bars(costs: list[CostRow]) -> Iterator[Chart]:
