@@ -17,7 +17,7 @@ _COLUMNS = dict.fromkeys((*_REQUIRED, "C", "D", "batch_count"), ())
 
 
 def recognises(text: str) -> bool:
-    return re.search(r"\bProvider\W+Operation[ _]?Kind\b", text, re.IGNORECASE) is not None
+    return re.search(r"\bOperation[ _]?Kind\b", text, re.IGNORECASE) is not None
 
 
 def _tensor(row: Row, column: str) -> tuple[str, bool]:
