@@ -100,10 +100,6 @@ class Climb:
     def _lacks_room(self, runners: list[WorkerRunner]) -> bool:
         return bool(self.held and runners) and not self._fits(self.held + runners)
 
-    def _make_room(self, runners: list[WorkerRunner]) -> None:
-        if self._lacks_room(runners):
-            self._final_of_held(larger_follow=self.venue.plan.climbs)
-
     def _take_shape(self, fields: Fields) -> None:
         self.admission.rule_out(fields, self.budget, self.workers)
         everyone = [runner for runners in fields.values() for runner in runners]
@@ -111,11 +107,12 @@ class Climb:
             for planned, runners in fields.items():
                 self.admission.stop_asking(planned, _open(runners))
         if self._lacks_room(_open(everyone)):
-            self._make_room(_open(everyone))
+            self._final_of_held(larger_follow=self.venue.plan.climbs)
             self.admission.rule_out(fields, self.budget, self.workers)  # that final took some of the budget
         for planned, runners in fields.items():
             self.venue.progress.now(planned.case.title)
-            self._make_room(_open(runners))
+            if self._lacks_room(_open(runners)):
+                self._final_of_held(larger_follow=self.venue.plan.climbs)
             self.budget.cases_to_come -= 1
             self._take_case(planned, runners)
             made = [self.venue.known[worker.name, planned.case] for worker in self.workers]

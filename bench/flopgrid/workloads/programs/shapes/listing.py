@@ -15,7 +15,7 @@ from flopgrid.workloads.programs.program import Part, Program, merged
 
 # The libraries' own names, beyond the aliases that anyone may type.
 _TYPES = {
-    r"(c10::)?(float8|f8|bf8|fe|e)_?(e?4m3|e?5m2)?_?(fn|fnuz)?": "fp8",
+    r"(float8|f8|bf8|fe|e)_?(e?4m3|e?5m2)?_?(fn|fnuz)?": "fp8",
     r"signed char|s8": "int8",
     r"xf32": "tf32",
 }
