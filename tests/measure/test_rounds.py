@@ -81,7 +81,7 @@ def test_only_a_fault_costs_the_rounds_that_were_proven_and_no_other_cell_suffer
 
 def test_a_contender_that_hangs_takes_none_of_the_others_time(simulate):
     def rounds(problem):
-        results = by_name(simulate(RIVALS, Machine(problem=problem), margin=0.001))
+        results = by_name(simulate(RIVALS | {"jax": 130}, Machine(problem=problem), margin=0.001))
         return results["jax", "fp64"].status, len(results["torch", "fp32"].times)
 
     (_, usual), (status, beside_a_hang) = rounds(after(1e9, "")), rounds(after(3, "hang"))
@@ -248,3 +248,10 @@ def test_a_narrow_loss_counts_only_if_new_processes_repeat_it(simulate, unlucky,
     assert [entry.result.source.contender for entry in entries if entry.winner] == winners
     assert {entry.result.stage for entry in entries} == {"final"}
     assert machine.now < 60
+
+
+def test_one_process_that_hides_a_true_loss_does_not_undo_two_that_show_it(simulate):
+    machine = Machine(luck=lambda name, process: 0.97 if name == "jax b" and process == 2 else 1)
+    entries = matrix(simulate({"jax a": 100, "jax b": 94}, machine, precision="fp32", sizes=1024))
+    assert [entry.result.source.contender for entry in entries if entry.winner] == ["jax a"]
+    assert len(entries[1].result.cell.details.passes) == 3

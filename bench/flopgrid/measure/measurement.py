@@ -6,6 +6,7 @@ import contextlib
 import statistics
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 from flopgrid.devices import limits
 from flopgrid.measure import awake, pilot
@@ -183,11 +184,16 @@ class Measurement(Runner):
         return sum(turn is not None for turn in self.turns[self.pass_starts[-1] :])
 
     @property
+    def turn_s(self) -> float:
+        """What one of its turns takes."""
+        return self.turns_s / max(1, self.taken)
+
+    @property
     def has_figure(self) -> bool:
         """Whether it has proven rounds that nothing calls into doubt. A later timeout or lack of memory does not."""
         return any(self.turns[: self._proven]) and not (self.problem and self.problem.status in FAULTS)
 
-    @property
+    @cached_property
     def _loses_cores(self) -> bool:
         """Only a CPU's speed hangs on them, and logical devices start threads beyond any count."""
         return self.client.plan.kind.traits.is_host and not self.case.operation.rules.spreads

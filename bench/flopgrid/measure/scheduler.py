@@ -20,15 +20,16 @@ from flopgrid.measure.measurement import Measurement
 from flopgrid.measure.neighbours import Neighbours
 from flopgrid.measure.plan import DevicePlan
 from flopgrid.measure.progress import Progress
-from flopgrid.model.outcomes import FAULTS, NoSpeedError
+from flopgrid.model.outcomes import NoSpeedError
 from flopgrid.stats.stopping import UntilClear, is_promising, narrow_losers
+from flopgrid.stats.verdict import known
 from flopgrid.store.records import Cell, Clock, Race, RaceEntry
 from flopgrid.store.write import RunWriter
 
 # Rounds are checked and saved as they go: soon at first, and then ever more seldom, since that takes time.
 _FIRST_SAVE_S, _LONGEST_UNSAVED_S = 5.0, 120.0
 _ROUNDS_OVER_CHECKS = 5  # rounds are saved only once they have taken this many times as long as their first checks
-_MOST_RACES = 3  # of one group. Where one process in six is unlucky, three in a row are one in two hundred
+_MOST_PROCESSES = 3  # for one cell. Where one process in six is unlucky, three in a row are one in two hundred
 _HEAT_S = 3.0  # a card that was idle takes about this long to warm up
 
 
@@ -90,22 +91,18 @@ class Scheduler:
         groups, left_s = self.plan.groups(to_do), budget_s or self.spec.budget
         races = {group: _RaceSoFar(group) for group in groups}
         for index, group in enumerate(groups):
-            later = groups[index + 1 :]
+            race, later = races[group], groups[index + 1 :]
             share_s = max(0.0, left_s) * len(group.cells) / sum(len(its.cells) for its in (group, *later))
-            for races_left in reversed(range(_MOST_RACES)):
-                race, starting_s = races[group], self._start_workers(group)
-                racing = self._prepare(race)
-                yield
-                preparing_s = min(sum(measurement.preparing_s for measurement in racing), share_s / 2)
-                spent_s = preparing_s + self._race(race, racing, share_s - preparing_s)
-                left_s, share_s = left_s - spent_s, share_s - spent_s - starting_s
-                unlucky = self._may_be_unlucky(race) if races_left and spent_s < share_s else []
-                self._save(race, is_over=not unlucky and group not in later)
-                if not unlucky:
-                    break
-                self.progress.say(f"Racing again, in a new process for {', '.join(its.name for its in unlucky)}.")
-                self._end_workers(unlucky)
-                races[group] = _RaceSoFar(group)
+            starting_s = self._start_workers(group)
+            race.measurements = race.measurements or [
+                Measurement(self.clients[cell.contender.name], cell) for cell in self._cells(group)
+            ]
+            racing = self._prepare(race, [its for its in race.measurements if not its.plain])
+            yield
+            spent_s = min(sum(measurement.preparing_s for measurement in racing), share_s / 2)
+            spent_s += self._race(race, racing, share_s - spent_s)
+            left_s -= spent_s + self._confirm_narrow_losses(race, share_s - spent_s, starting_s)
+            self._save(race, is_over=group not in later)
             self._judge_training(group, later)
             if group not in later:
                 self.progress.finished([self.saved[cell.key] for cell in group.cells])
@@ -140,14 +137,10 @@ class Scheduler:
         for client in clients:
             client.close()
 
-    def _prepare(self, race: _RaceSoFar) -> list[Measurement]:
+    def _prepare(self, race: _RaceSoFar, plains: list[Measurement]) -> list[Measurement]:
         """Builds and checks every call, and saves the cells that end there. Gives the calls that can take turns."""
-        if not race.measurements:
-            race.measurements = [
-                Measurement(self.clients[cell.contender.name], cell) for cell in self._cells(race.group)
-            ]
         racing, at_once = [], race.group.at_once
-        for batch in _batches([its for its in race.measurements if not its.plain], at_once):
+        for batch in _batches(plains, at_once):
             self.progress.now(f"preparing {', '.join(plain.client.name for plain in batch)} {batch[0].case.title}")
             if len(batch) > 1:
                 _for_each(batch, Measurement.stage, at_once)
@@ -180,16 +173,19 @@ class Scheduler:
             alternative.prepare()
         return [plain, *promising]
 
-    def _race(self, race: _RaceSoFar, racing: list[Measurement], allowance_s: float) -> float:
-        """Rounds, and then the checks that prove them. Gives the seconds that the rounds took."""
+    def _race(self, race: _RaceSoFar, racing: list[Measurement], allowance_s: float, repeats: int = 0) -> float:
+        """Rounds, and then the checks that prove them. Gives the seconds that the rounds took.
+
+        `repeats` is how many rounds to take where a verdict is being confirmed, and the figures need no more."""
         spent_s, spec, release = 0.0, self.spec, partial(Measurement.check, keep=False)
         while entries := [its for its in racing if not its.plain and not its.reference]:
+            for_figures_s = span_s([its.planned for its in entries], race.group.yardstick, spec.budget)
             rule = UntilClear(
                 margin=spec.margin,
                 most_rounds=spec.rounds,
-                span_s=span_s([its.planned for its in entries], race.group.yardstick, spec.budget),
+                span_s=0 if repeats else for_figures_s,
                 allowance_s=allowance_s - spent_s,
-                fewest_rounds=fewest_rounds(self.plan, race.group),
+                fewest_rounds=repeats or fewest_rounds(self.plan, race.group),
                 insists=spec.budget_named,
             )
             spent_s += self._take_rounds(race, racing, rule)
@@ -205,14 +201,29 @@ class Scheduler:
         _for_each(racing, release, race.group.at_once)
         return spent_s
 
-    def _may_be_unlucky(self, race: _RaceSoFar) -> list[Client]:
+    def _confirm_narrow_losses(self, race: _RaceSoFar, allowance_s: float, starting_s: float) -> float:
         """On a CPU, one process can be several percent slower than its twin for all its life. No number of rounds
-        tells that from a slower framework, but another process does."""
-        if any(its.problem and its.problem.status != "unsupported" for its in race.measurements):
-            return []  # a hang would be waited for again
-        entries = [its for its in race.measurements if its.has_figure and not its.plain and not its.reference]
-        losers = narrow_losers(entries, self.spec.margin)
-        return list(dict.fromkeys(its.client for its in losers if its.client.plan.kind.traits.is_host))
+        tells that from a slower framework, but another process does. So a narrow loser gets one, and its contest takes
+        as many rounds again: an unlucky process then has too few of them to decide. Gives the seconds that it took."""
+        spent_s = 0.0
+        for _ in range(_MOST_PROCESSES - 1):
+            if any(its.problem and its.problem.status != "unsupported" for its in race.measurements):
+                break  # a hang would be waited for again
+            plains = [its for its in race.measurements if its.has_figure and not its.plain]
+            entries = [its for its in plains if not its.reference and its.client.plan.kind.traits.is_host]
+            losers = list(narrow_losers(entries, self.spec.margin))
+            again = [its for its in plains if its.reference or its.contest in {loser.contest for loser in losers}]
+            rounds = max((len(known(loser.counted)) for loser in losers), default=0)
+            if not losers or spent_s + starting_s + rounds * sum(its.turn_s for its in again) > allowance_s:
+                break
+            clients = dict.fromkeys(loser.client for loser in losers)
+            names = ", ".join(client.name for client in clients)
+            self._save(race, is_over=False)
+            self.progress.say(f"A narrow loss: more rounds, with a new process for {names}.")
+            self._end_workers(clients)
+            spent_s += self._start_workers(race.group)
+            spent_s += self._race(race, self._prepare(race, again), allowance_s - spent_s, rounds)
+        return spent_s
 
     def _take_rounds(self, race: _RaceSoFar, racing: list[Measurement], rule: UntilClear) -> float:
         neighbours, next_save_s = Neighbours(), max(_FIRST_SAVE_S, _ROUNDS_OVER_CHECKS * race.checking_s)
@@ -259,14 +270,12 @@ class Scheduler:
         self._keep([cell for own in of_case for cell in cells.judged(own)])
 
     def _keep(self, made: list[Cell]) -> None:
-        new = list(filter(self._is_news, made))
+        """A gap is saved once."""
+        new = [cell for cell in made if cell.status == "ok" or not self._is_saved_as(cell)]
         if new:
             self.writer.add_cells(new)
             self.saved.update({(cell.contender, cell.case): cell for cell in new})
 
-    def _is_news(self, cell: Cell) -> bool:
-        """A gap is saved once, and only a fault takes the place of an earlier race's figure."""
+    def _is_saved_as(self, cell: Cell) -> bool:
         before = self.saved.get((cell.contender, cell.case))
-        if cell.status == "ok" or before is None:
-            return True
-        return cell.status in FAULTS if before.status == "ok" else cell.status != before.status
+        return before is not None and before.status == cell.status
