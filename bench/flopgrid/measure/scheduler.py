@@ -203,8 +203,8 @@ class Scheduler:
 
     def _confirm_narrow_losses(self, race: _RaceSoFar, allowance_s: float, starting_s: float) -> float:
         """On a CPU, one process can be several percent slower than its twin for all its life. No number of rounds
-        tells that from a slower framework, but another process does. So a narrow loser gets one, and its contest takes
-        as many rounds again: an unlucky process then has too few of them to decide. Gives the seconds that it took."""
+        tells that from a slower framework, but another process does. So a contest with a narrow loss takes as many
+        rounds again in new ones: no process then has enough of them to decide. Gives the seconds that it took."""
         spent_s = 0.0
         for _ in range(_MOST_PROCESSES - 1):
             if any(its.problem and its.problem.status != "unsupported" for its in race.measurements):
@@ -216,10 +216,9 @@ class Scheduler:
             rounds = max((len(known(loser.counted)) for loser in losers), default=0)
             if not losers or spent_s + starting_s + rounds * sum(its.turn_s for its in again) > allowance_s:
                 break
-            clients = dict.fromkeys(loser.client for loser in losers)
-            names = ", ".join(client.name for client in clients)
+            clients = dict.fromkeys(its.client for its in again if not its.reference)
             self._save(race, is_over=False)
-            self.progress.say(f"A narrow loss: more rounds, with a new process for {names}.")
+            self.progress.say("The lead is narrow: more rounds, in new processes.")
             self._end_workers(clients)
             spent_s += self._start_workers(race.group)
             spent_s += self._race(race, self._prepare(race, again), allowance_s - spent_s, rounds)
