@@ -12,6 +12,8 @@ flag = $(if $(value $(1)),$(call quote,--$(2)=$(value $(1))))
 # Names such as MODEL and MODE are in many people's environments for other reasons, so they count only when typed.
 typed = $(if $(filter command line,$(origin $(1))),$(call flag,$(1),$(2)))
 switch = $(if $(filter-out 0 no false off,$(value $(1))),--$(2))
+typed_switch = $(if $(filter command line,$(origin $(1))),$(call switch,$(1),$(2)))
+VERBOSITY = $(call typed_switch,VERBOSE,verbose)
 WHAT = $(call flag,FRAMEWORK,framework) $(call flag,DEVICE,device) $(call flag,RUNTIME,runtime) \
 	$(call typed,BASE_IMAGE,base-image)
 RUN = $(WHAT) $(call flag,SPEC,spec) $(call flag,PRECISION,precision) $(call flag,SIZES,sizes) \
@@ -19,7 +21,7 @@ RUN = $(WHAT) $(call flag,SPEC,spec) $(call flag,PRECISION,precision) $(call fla
 	$(call typed,SEQUENCE,sequence) $(call switch,COLUMN_MAJOR,column-major) \
 	$(call typed,THREADS,threads) $(call typed,MODE,mode) $(call typed,TUNING,tuning) $(call typed,BUDGET,budget) \
 	$(call typed,TIMEOUT,timeout) $(call flag,HOSTS,hosts) $(call typed,PRICE,price) $(call flag,OUT,out) \
-	$(call typed,RESUME,resume) $(call switch,DRY_RUN,dry-run)
+	$(call typed,RESUME,resume) $(call switch,DRY_RUN,dry-run) $(VERBOSITY)
 QUESTION = $(call typed,MODEL,model) $(call typed,SHAPES,shapes) $(call typed,TASK,task) $(call typed,BATCH,batch) \
 	$(call typed,SEQUENCE,sequence) $(call switch,COLUMN_MAJOR,column-major) $(call flag,PRECISION,precision)
 # The report takes PRECISION from the environment only with a model.
@@ -28,7 +30,8 @@ IF_ASKED = $(if $(filter-out RUNS PRICES,$(filter $(FOR_advise),$(TYPED))),$(QUE
 RUN_LIST = $(if $(shell test -e $(call quote,$(value RUNS)) && echo one),$(call quote,$(value RUNS)),$(foreach run,$(value RUNS),$(call quote,$(run))))
 STORED = $(call flag,PRICES,prices) $(if $(value RUNS),-- $(RUN_LIST))
 VARIABLES := FRAMEWORK DEVICE RUNTIME BASE_IMAGE SPEC PRECISION SIZES WORKLOAD SHAPES MODEL BATCH THREADS MODE TUNING \
-	BUDGET TIMEOUT HOSTS PRICE OUT RESUME DRY_RUN RUNS PRICES BASELINE METRIC PYTHON SEQUENCE TASK COLUMN_MAJOR LADDER
+	BUDGET TIMEOUT HOSTS PRICE OUT RESUME DRY_RUN RUNS PRICES BASELINE METRIC PYTHON SEQUENCE TASK COLUMN_MAJOR LADDER \
+	VERBOSE ALL
 unexport $(VARIABLES)
 MAKEOVERRIDES :=
 
@@ -43,10 +46,10 @@ endif
 FOR_images := FRAMEWORK DEVICE RUNTIME BASE_IMAGE
 FOR_doctor := $(FOR_images)
 FOR_test-hardware := $(FOR_images) OUT
-FOR_matrix := RUNS PRICES SIZES METRIC
-FOR_advise := RUNS PRICES MODEL SHAPES COLUMN_MAJOR TASK BATCH SEQUENCE PRECISION
-FOR_report := $(FOR_advise) OUT BASELINE
-FOR_bench := $(filter-out RUNS PRICES BASELINE METRIC TASK,$(VARIABLES))
+FOR_matrix := RUNS PRICES FRAMEWORK PRECISION SIZES METRIC VERBOSE
+FOR_advise := RUNS PRICES MODEL SHAPES COLUMN_MAJOR TASK BATCH SEQUENCE PRECISION ALL
+FOR_report := $(filter-out ALL,$(FOR_advise)) OUT BASELINE
+FOR_bench := $(filter-out RUNS PRICES BASELINE METRIC TASK ALL,$(VARIABLES))
 TAKEN := $(strip $(foreach goal,$(MAKECMDGOALS),$(FOR_$(goal))))
 IGNORED := $(if $(TAKEN),$(filter-out $(TAKEN) PYTHON,$(filter $(VARIABLES),$(TYPED))))
 ifneq ($(IGNORED),)
@@ -68,16 +71,19 @@ help: ## this list
 	@echo
 	@echo "  make bench FRAMEWORK=torch,tf,jax,numpy DEVICE=cpu|cuda|tpu PRECISION=fp32,bf16"
 	@echo "             SIZES=1024,512x256x4096 SPEC=quick|default|full|FILE WORKLOAD=training"
-	@echo "             RUNTIME=auto|docker|venv|current HOSTS=ssh://me@vm OUT=DIR DRY_RUN=1"
+	@echo "             RUNTIME=auto|docker|venv|current HOSTS=ssh://me@vm OUT=DIR DRY_RUN=1 VERBOSE=1"
+
+# So that the commands which flopgrid prints are make's.
+bench advise matrix report: export FLOPGRID_MAKE := 1
 
 bench: precheck $(READY) ## measure, and print the matrix
 	@$(BIN)/flopgrid run $(RUN)
 
 advise: $(READY) ## what to rent [MODEL=NAME TASK=train|prefill|decode PRICES=FILE RUNS=DIR]
-	@$(BIN)/flopgrid advise $(QUESTION) $(STORED)
+	@$(BIN)/flopgrid advise $(QUESTION) $(call typed_switch,ALL,all) $(STORED)
 
-matrix: $(READY) ## the matrix of all stored runs [RUNS=DIR SIZES= METRIC=]
-	@$(BIN)/flopgrid matrix $(call flag,SIZES,sizes) $(call typed,METRIC,metric) $(STORED)
+matrix: $(READY) ## the matrix of all stored runs [RUNS=DIR FRAMEWORK= PRECISION= SIZES= METRIC= VERBOSE=1]
+	@$(BIN)/flopgrid matrix $(call typed,FRAMEWORK,framework) $(call typed,PRECISION,precision) $(call flag,SIZES,sizes) $(call typed,METRIC,metric) $(VERBOSITY) $(STORED)
 
 report: $(READY) ## one HTML page, results/report.html [RUNS=DIR OUT=FILE PRICES=FILE MODEL=NAME]
 	@$(BIN)/flopgrid report $(call flag,OUT,out) $(call typed,BASELINE,baseline) $(IF_ASKED) $(STORED)

@@ -32,6 +32,11 @@ def flopgrid(*words, code=0, env=None, **options):
     return done
 
 
+def make(*words, cwd=ROOT):
+    env = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
+    return subprocess.run(["make", *words], cwd=cwd, env=env, capture_output=True, text=True, check=False)
+
+
 def start(*words, env=None, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([*COMMAND, *map(str, words)], env={**os.environ, **(env or {})}, **pipes, **options)

@@ -26,7 +26,7 @@ from flopgrid.model.messages import (
 from flopgrid.model.outcomes import NoSpeedError
 from flopgrid.spec.hosts import Host
 from flopgrid.spec.load import load_spec
-from flopgrid.store.read import finished_name, latest_cells, read_run
+from flopgrid.store.read import finished_name, read_run
 from flopgrid.store.records import Environment
 from flopgrid.store.write import RunWriter, new_manifest
 from made_up import CPU
@@ -68,7 +68,7 @@ class Machine:
         writer = RunWriter.create(folder, new_manifest("simulated", spec))
         clients = [SimulatedClient(own, writer, self, speeds.get(own.contender.name, 100)) for own in plan.to_install]
         writer.add_cells(list(earlier))
-        done = {(cell.contender, cell.case): cell for cell in latest_cells(earlier) if cell.stage != "partial"}
+        done = {(cell.contender, cell.case): cell for cell in read_run(folder, print).cells if cell.stage != "partial"}
         to_do = [cell for cell in plan.cells if cell.key not in done]
         list(Scheduler(plan, Location(Host(), plan.device), clients, writer, Progress(), done.values()).steps(to_do))
         writer.add_file(finished_name(Host()), "")
@@ -90,6 +90,9 @@ class SimulatedClient(Client):
         self.machine, self.gflops = machine, gflops
         self.environment = Environment(self.name, plan.device, threads=2, cpus=[0, 1], version="1")
         writer.add_environment(self.environment)
+
+    def install(self):
+        pass
 
     def launch(self):
         pass

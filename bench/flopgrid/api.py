@@ -1,54 +1,62 @@
-"""The Python interface. docs/python.md has examples."""
+"""The Python interface. docs/results.md has examples."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import pandas as pd
 
-from flopgrid import paths
-from flopgrid.analysis import products as listing
-from flopgrid.analysis.advice.shortlist import Advice
-from flopgrid.analysis.compare import Comparison, Verdict
-from flopgrid.analysis.cost import CostRow, costs
-from flopgrid.analysis.export import CELL_COLUMNS, Export
-from flopgrid.analysis.history import Judge, history_export, series_of
-from flopgrid.analysis.pricing import Prices
-from flopgrid.analysis.table import Table, table_of
-from flopgrid.display import advice_sheets
+from flopgrid import operations, paths
+from flopgrid.devices.catalogue import own_entries
 from flopgrid.display.live import live_progress
+from flopgrid.display.output import Output
 from flopgrid.display.remarks import tell
-from flopgrid.display.summary import Summary
 from flopgrid.errors import Say, UsageError
 from flopgrid.inputs import values
+from flopgrid.inputs.vocabulary import PRECISION
+from flopgrid.invocation import command
 from flopgrid.measure.progress import Progress
 from flopgrid.measure.session import Session
 from flopgrid.spec import names
 from flopgrid.spec.hosts import Host
 from flopgrid.spec.load import load_spec
 from flopgrid.spec.names import METRIC, RUNTIME
-from flopgrid.spec.prices import read_prices
-from flopgrid.spec.question import work_asked
-from flopgrid.store.read import Run, read_measured_runs
+from flopgrid.spec.question import Work, work_asked
 from flopgrid.store.write import new_manifest
 
 Source = str | os.PathLike[str]
+T = TypeVar("T")
 
 
-def _runs(sources: Sequence[Source]) -> list[Run]:
-    return read_measured_runs([Path(source).expanduser() for source in sources], warnings.warn)
+def _paths(sources: Sequence[Source | None]) -> list[Path]:
+    return [Path(source).expanduser() for source in sources if source is not None]
 
 
-def _prices(file: Source | None) -> Prices:
-    return read_prices(Path(file).expanduser(), warnings.warn) if file else {}
+def _file(source: Source | None) -> Path | None:
+    return Path(source).expanduser() if source else None
 
 
-def _advice(table: Table | None, prices: Prices, task: str | None, settings: dict[str, object]) -> Advice:
-    return Advice.of(work_asked(task and names.task(task), tell, **settings), prices, table)
+def _share(share: float | None) -> float | None:
+    return None if share is None else values.share(share)
+
+
+def _each(read: Callable[[object], T], given: object) -> Sequence[T]:
+    return () if given is None else values.each(read)(given)
+
+
+def _work(task: str | None, settings: dict[str, object]) -> Work:
+    return work_asked(task and names.task(task), tell, **settings)
+
+
+def _frame(output: Output) -> pd.DataFrame:
+    frame = output.export().frame()
+    frame.attrs.update(output.attrs().items())
+    return frame
 
 
 def run(
@@ -77,10 +85,10 @@ def run(
     )
     manifest = new_manifest(f"flopgrid.run({', '.join(given)})", loaded, "run", RUNTIME(runtime), base, (host,))
     with contextlib.nullcontext(Progress()) if quiet else live_progress() as progress:
-        outcome = Session(manifest, progress).run(Path(out).expanduser() if out else None)
+        outcome = Session(manifest, progress).run(_file(out))
     if outcome.interrupted:
-        raise KeyboardInterrupt(f"go on with: flopgrid run --resume {outcome.folder}")
-    Summary.of(table_of(_runs([outcome.folder]))).save(outcome.folder)
+        raise KeyboardInterrupt(f"go on with: {command('run', resume=outcome.folder)}")
+    operations.matrix([outcome.folder], warnings.warn).save(outcome.folder)
     return outcome.folder
 
 
@@ -89,13 +97,26 @@ def load(*sources: Source) -> pd.DataFrame:
 
     A source is a run's folder, or any folder above several.
     """
-    return Export.of(table_of(_runs(sources)).every_cell, CELL_COLUMNS).frame()
+    return _frame(operations.cells(_paths(sources), warnings.warn))
 
 
-def matrix(*sources: Source, sizes: object = None, metric: str = "speed") -> pd.DataFrame:
-    """One row per contender, device and precision, with the columns of `flopgrid matrix`."""
-    shapes = values.each(values.shape)(sizes) if sizes is not None else ()
-    return Summary.of(table_of(_runs(sources)), shapes, METRIC(metric)).export().frame()
+def matrix(
+    *sources: Source,
+    sizes: object = None,
+    metric: str = "speed",
+    framework: object = None,
+    precision: object = None,
+    prices: Source | None = None,
+    hardware: Source | None = None,
+) -> pd.DataFrame:
+    """One row per contender, device and precision, with the columns of `flopgrid matrix`.
+
+    Its `attrs` have the `answer` and the `warnings`, as the command prints them.
+    """
+    shapes, only = _each(values.shape, sizes), (_each(values.text, framework), _each(PRECISION, precision))
+    with own_entries(_file(hardware)):
+        found = operations.matrix(_paths(sources), warnings.warn, shapes, METRIC(metric), _file(prices), *only)
+        return _frame(found.output())
 
 
 def compare(
@@ -107,22 +128,20 @@ def compare(
     drift: float | None = None,
 ) -> pd.DataFrame:
     """Verdicts within one run or between two, with the columns of `flopgrid compare`. Shares are fractions: 0.02."""
-    sides = [_runs([source]) for source in (first, second) if source is not None]
-    shares = [None if share is None else values.share(share) for share in (margin, drift)]
-    return Export.of_records(Verdict, Comparison.of(sides, baseline, *shares).verdicts()).frame()
+    found = operations.pairing(_paths([first, second]), warnings.warn, baseline, _share(margin), _share(drift))
+    return _frame(operations.compare(found))
 
 
 def history(*sources: Source, margin: float | None = None, drift: float | None = None) -> pd.DataFrame:
     """One row per cell and run, with the columns of `flopgrid history`."""
-    shares = [None if share is None else values.share(share) for share in (margin, drift)]
-    return history_export(series_of(table_of(_runs(sources)), Judge(*shares))).frame()
+    return _frame(operations.history(_paths(sources), warnings.warn, _share(margin), _share(drift)))
 
 
 def products(**settings: object) -> pd.DataFrame:
     """The products of a `model`, of `shapes` or of a `workload`, with the columns of `flopgrid products`."""
     if not settings:
         raise UsageError("say whose products to list: model=, shapes= or workload=")
-    return listing.products_export(listing.products(load_spec(None, tell, **settings))).frame()
+    return _frame(operations.products(load_spec(None, tell, **settings)))
 
 
 def advise(
@@ -132,16 +151,12 @@ def advise(
 
     `settings` are `model` or `shapes`, and `precision`, `batch` and `sequence`. Any sources are your own runs.
     """
-    advice = _advice(table_of(_runs(sources)) if sources else None, _prices(prices), task, settings)
-    frame = (advice_sheets.each_export if each else advice_sheets.advice_export)(advice).frame()
-    frame.attrs.update(verdicts=list(advice.verdicts()), command=advice.command)
-    return frame
+    return _frame(operations.advise(_work(task, settings), _paths(sources), warnings.warn, _file(prices), each))
 
 
 def cost(*sources: Source, prices: Source | None = None, baseline: str | None = None) -> pd.DataFrame:
     """Time and cost per unit of work, with the columns of `flopgrid cost`."""
-    entries = Summary.of(table_of(_runs(sources))).entries
-    return Export.of_records(CostRow, costs(entries, _prices(prices), baseline).rows).frame()
+    return _frame(operations.cost(_paths(sources), warnings.warn, _file(prices), baseline))
 
 
 def report(
@@ -153,9 +168,5 @@ def report(
     **settings: object,
 ) -> Path:
     """Write the HTML page, and return its path. With the settings of `advise`, it also says what to rent."""
-    from flopgrid.display.page import Report  # the chart library is slow to import
-
-    page, table, offers = paths.page_path(Path(out).expanduser()), table_of(_runs(sources)), _prices(prices)
-    advice = _advice(table, offers, task, settings) if task or settings else None
-    Report.of(table, offers, baseline, [], advice).save(page, warnings.warn)
-    return page
+    work = _work(task, settings) if task or settings else None
+    return operations.report(_paths(sources), warnings.warn, Path(out).expanduser(), _file(prices), baseline, work)

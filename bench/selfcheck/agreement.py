@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from itertools import combinations, permutations
 from pathlib import Path
 
-from flopgrid.analysis.gains import gains
-from flopgrid.analysis.matrix import Entry, matrix, verdict_between
-from flopgrid.analysis.results import CellResult
+from flopgrid.analysis.compare import compare
+from flopgrid.analysis.findings import gains
+from flopgrid.analysis.matrix import Entry, matrix
+from flopgrid.analysis.results import Result
 from flopgrid.analysis.table import table_of
 from flopgrid.store.read import read_runs
 
@@ -33,13 +34,8 @@ class Spread:
         return f"{self.typical:.1%} and {self.one_in_20:.1%}"
 
 
-def _name(entry: Entry) -> Name:
-    return entry.result.work.workload, entry.result.work.precision, entry.result.source.contender
-
-
-def _yardstick_s(entry: Entry) -> float | None:
-    result = entry.result
-    return result.cell.yardstick.median_s if isinstance(result, CellResult) and result.cell.yardstick else None
+def _name(result: Result) -> Name:
+    return result.work.workload, result.work.precision, result.source.contender
 
 
 class Agreement:
@@ -55,21 +51,24 @@ class Agreement:
 
     def _add(self, entries: list[Entry]) -> None:
         for entry in entries:
-            self.speeds[_name(entry)].append(entry.speed)
-            assert isinstance(entry.result, CellResult)
-            self.work[_name(entry)].add((entry.result.work.size, entry.result.cell.call))
-        marks = {_name(entry): (entry.speed, mark) for entry in entries if (mark := _yardstick_s(entry))}
+            self.speeds[_name(entry.result)].append(entry.speed)
+            self.work[_name(entry.result)].add((entry.result.work.size, entry.result.cell.call))
+        marks = {
+            _name(entry.result): (entry.speed, mark.median_s)
+            for entry in entries
+            if (mark := entry.result.cell.yardstick)
+        }
         self.yardsticks_s.append(statistics.median(mark for _, mark in marks.values()))
         for name, (speed, mark) in marks.items():
             self.over_yardstick[name].append(speed * mark)
         for entry, gain in gains(entries).items():
-            self.gains[_name(entry)].append(gain.ratio.value)
+            self.gains[_name(entry.result)].append(gain.ratio.value)
             if gain.verdict in ("faster", "slower"):
-                pair = _name(entry), _name(gain.base)
+                pair = _name(entry.result), _name(gain.a)
                 self.beats.add(pair if gain.verdict == "faster" else pair[::-1])
         for a, b in permutations(entries, 2):
-            if a.contest == b.contest and a.speed > b.speed and verdict_between(a, b) == "faster":
-                self.beats.add((_name(a), _name(b)))
+            if a.contest == b.contest and a.speed > b.speed and compare(b.result, a.result).verdict == "faster":
+                self.beats.add((_name(a.result), _name(b.result)))
 
     @property
     def reversals(self) -> int:

@@ -20,18 +20,18 @@ from functools import partial
 from pathlib import Path
 
 from flopgrid import paths
-from flopgrid.analysis.words import with_unit
 from flopgrid.cli import options
 from flopgrid.cli.main import complain
 from flopgrid.devices.detect import ALL, detect
 from flopgrid.devices.kinds import kind_of
+from flopgrid.display.wording.words import with_unit
 from flopgrid.errors import FlopgridError, UnavailableError, UsageError
 from flopgrid.measure.plan import plan_device
 from flopgrid.runtimes import environment
 from flopgrid.runtimes.base import Installed, WorkerPlan
 from flopgrid.runtimes.choose import choose_runtime
 from flopgrid.spec.load import load_spec
-from flopgrid.store.read import latest_cells, read_run
+from flopgrid.store.read import read_run
 from selfcheck.common import HERE
 
 ROOT = HERE.parents[1]
@@ -106,7 +106,7 @@ class Trial:
         self._call(
             name, [sys.executable, "-m", "flopgrid", *words, "--framework", ",".join(frameworks), *where], limit_s
         )
-        cells = latest_cells(read_run(self.folder / name, print).cells)
+        cells = read_run(self.folder / name, print).cells
         yield f"{sum(cell.status == 'ok' for cell in cells)} verified cells, in {name}/matrix.md"
 
     def matrix(self) -> Iterator[str]:
@@ -139,7 +139,7 @@ class Trial:
         return statistics.median(ours), triton
 
     def bare_loops(self) -> Iterator[str]:
-        cells = latest_cells(read_run(self.folder / "matrix", print).cells)
+        cells = read_run(self.folder / "matrix", print).cells
         entries = [it for it in cells if it.matrix_size and it.median_s and it.case.operation.precision == "bf16"]
         end, problems = time.monotonic() + BARE_LOOPS_S, []
         if not entries:

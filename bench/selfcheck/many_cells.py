@@ -1,9 +1,10 @@
-"""How `matrix` and `report` scale, on copies of a real run's cells: as many machines, and as one machine's many
-sizes."""
+"""How `matrix` and `report` scale, on copies of a real run's cells: as many machines, as one machine's many
+sizes, and as its many runs."""
 
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -34,6 +35,12 @@ def multiply(source: Run, folder: Path, count: int, spread: str) -> None:
         writer.add_cells(cells[: count - copy * len(cells)])
 
 
+def repeat(folder: Path, count: int) -> None:
+    """Whole folders, with every line that a run saves as it goes."""
+    for copy in range(count):
+        shutil.copytree(SOURCE, folder / str(copy))
+
+
 def measure(*words: str | Path) -> tuple[float, float]:
     """Seconds, and peak memory in GB."""
     start = time.monotonic()
@@ -54,6 +61,9 @@ def main() -> None:
                 found = [measure("matrix", folder), measure("report", folder, "--out", page)]
                 costs = " | ".join(f"{seconds:.1f} s, {memory:.2f} GB" for seconds, memory in found)
                 print(f"| {count:,} | {spread} | {costs} | {page.stat().st_size / 1e6:.1f} MB |", flush=True)
+    with tempfile.TemporaryDirectory() as name:
+        repeat(Path(name), 1000)
+        print("\n`matrix` over 1,000 runs: {:.1f} s, {:.2f} GB".format(*measure("matrix", name)))
 
 
 if __name__ == "__main__":

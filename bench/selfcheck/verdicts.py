@@ -100,13 +100,14 @@ def gate() -> Iterator[Row]:
     failed = 0
     with burners(6), tempfile.TemporaryDirectory() as out:
         for number in range(PLANTED_TRIALS):
-            folder = _run(Path(out, str(number)), number, {"old": {}, "new": slowed(1)}, sizes=512, budget=20)
+            envs = {"old": {}, "new": slowed(1)}
+            folder = _run(Path(out, str(number)), number, envs, sizes=512, budget=20, threads=1)
             _verdict(folder)
             command = [sys.executable, "-m", "flopgrid", "compare", str(folder), "--fail-if-slower", "5%"]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             failed += done.returncode == 1 and "Regression: new takes" in done.stderr
     yield (
-        "A 2× slowdown at 512³, beside six processes that are busy in bursts, with a budget of 20 s",
+        "A 2× slowdown at 512³ on one thread, beside six processes that are busy in bursts, with a budget of 20 s",
         "fails the gate 20 times in 20",
         f"{failed} in {PLANTED_TRIALS}, without `--fail-if-unclear`",
         failed == PLANTED_TRIALS,

@@ -12,8 +12,10 @@ from made_up import CPU, H100, ZEN3, cell, training
 
 
 def said(tmp_path, cells, **options):
-    findings, advice = Summary.of(made_up.table(made_up.write(tmp_path, cells, **options))).sentences()
-    return " ".join(findings), " ".join(advice)
+    """The contests and gains; the warnings and explanations."""
+    summary = Summary.of(made_up.table(made_up.write(tmp_path, cells, **options)))
+    first, contests, _ = summary.sentences(verbose=True)
+    return " ".join([*contests, *first]), " ".join([*summary.warnings(), *summary.explanations()])
 
 
 def test_findings_name_winners_ties_and_doubt(tmp_path):
@@ -26,7 +28,8 @@ def test_findings_name_winners_ties_and_doubt(tmp_path):
     findings, _ = said(tmp_path, cells)
     assert findings == (
         "torch is fastest in fp32 (2.00× jax). jax and torch tie in fp64. No clear "
-        "winner between jax and torch in fp16. Against the fastest fp32, no gain is proven for fp16."
+        "winner between jax and torch in fp16. Use torch in fp32: 100 GFLOP/s, 2.00× as fast as jax. No lower "
+        "precision is proven faster than fp32: this CPU has no fp16 instructions."
     )
 
 
@@ -65,7 +68,7 @@ def test_each_kind_of_evidence_gives_its_advice_and_none_gives_none(tmp_path, fi
 def test_advice_names_its_shape_and_only_what_the_verdicts_bear_out(tmp_path):
     cells = [cell("torch", 10), cell("jax", 100, noise=0.2), cell("numpy", 101, noise=0.2)]
     summary = Summary.of(made_up.table(made_up.write(tmp_path, cells)), sizes=[(1024, 1024, 1024)])
-    (finding,), (advice,) = summary.sentences()
+    (finding,), (advice,) = summary.contests(), summary.explanations()
     assert finding.startswith("No clear winner between jax and numpy")
     assert " at 1024: " in advice
     assert advice.endswith(("use jax or numpy.", "use numpy or jax."))
@@ -87,11 +90,11 @@ def test_each_precision_is_set_against_fp32_with_an_interval(tmp_path):
         for i, name in enumerate(("torch", "jax"))
     ]
     findings, advice = said(tmp_path, cells)
-    assert "Against the fastest fp32, bf16 gives 2.00× (1.99 to 2.01); nothing is gained by fp16." in findings
+    assert "Over the fastest fp32, bf16 gives 2.00× in torch; no gain is proven for fp16." in findings
     assert advice.count("is faster in fp64 than in fp32") == advice.count("torch is faster in fp64") == 1
     found = api.matrix(tmp_path).set_index(["contender", "precision"]).loc["torch", "bf16"]
     assert 3.9 < found["gain_low"] < found["gain"] < found["gain_high"] < 4.1
-    assert "speed over the same contender's fp32" in flopgrid("matrix", tmp_path).stdout
+    assert "speed over the same contender's fp32" in flopgrid("matrix", tmp_path, "--verbose").stdout
 
 
 def test_a_crowded_cell_earns_no_star_and_no_advice_and_its_mark_follows_it(tmp_path):
@@ -130,7 +133,7 @@ def test_a_quota(tmp_path):
 def test_the_slow_one_among_like_nodes_is_singled_out(tmp_path):
     for node, speed in (("n1", 100), ("n2", 97), ("n3", 70), ("n4", 102)):
         made_up.write(tmp_path / node, [cell(gflops=speed, size=size, node=node) for size in (512, 1024)])
-    (found,) = Summary.of(made_up.table(tmp_path)).sentences()[1]
+    (found,) = Summary.of(made_up.table(tmp_path)).warnings()
     assert found.startswith("n3 is slow: 71% of the median speed of 4 machines")
 
 

@@ -10,6 +10,8 @@ import pytest
 import flopgrid as api
 import made_up
 from flopgrid.analysis.advice.curve import Fitted, Load, fitted
+from flopgrid.cli import options
+from flopgrid.cli.main import parse
 from flopgrid.devices.catalogue import catalogue
 from flopgrid.workloads.case import Case
 from flopgrid.workloads.operation import Operation
@@ -77,7 +79,9 @@ def test_the_cheapest_is_named_only_if_its_range_is_clear(tmp_path, price, said)
 
 
 def test_it_says_what_it_assumed_and_its_command_is_one_that_make_takes():
-    shown = flopgrid("advise", "--model", "my model.json", "--batch", 4, "--sequence", 99).stdout
+    shown = flopgrid(
+        "advise", "--model", "my model.json", "--batch", 4, "--sequence", 99, env={"FLOPGRID_MAKE": "1"}
+    ).stdout
     assert all(words in " ".join(shown.split()) for words in ("example prices", "no communication", "≈"))
     words = shlex.split(shown.splitlines()[-1])
     planned = subprocess.run([*words, "--dry-run"], cwd=ROOT, capture_output=True, text=True, check=True).stdout
@@ -89,9 +93,10 @@ def test_its_command_measures_the_products_that_it_estimated(tmp_path, is_column
     (tmp_path / "blas.csv").write_text("m,n,k,transa,transb\n320,8,192,T,N")
     each = advice(shapes=tmp_path / "blas.csv", column_major=is_column_major, each=True)
     assert set(each["m"]) == {8 if is_column_major else 320}
-    words = [*shlex.split(each.attrs["command"]), "--dry-run"]
-    planned = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    assert ("--column-major" in planned) == is_column_major
+    words = shlex.split(each.attrs["command"])
+    _, args = parse(words[words.index("run") :])
+    (program,) = options.spec_from(args).programs
+    assert {part.operation.m for part in program.parts} == set(each["m"])
 
 
 def test_the_users_own_runs_win_over_estimates(tmp_path):
@@ -176,7 +181,7 @@ def test_a_small_product_on_many_cores_says_nothing_of_the_bandwidth(tmp_path):
 def test_a_card_far_below_its_kind_is_named(tmp_path, gflops, is_said):
     cells = [cell(name, speed, 8192, "bf16", H100) for name, speed in (("torch", gflops), ("tf", 100_000))]
     shown = " ".join(flopgrid("matrix", made_up.write(tmp_path / "run", cells)).stdout.split())
-    assert "what this device should reach" in shown
+    assert "what this device should reach" in flopgrid("matrix", tmp_path / "run", "--verbose").stdout
     assert ("is far below" in shown) == is_said
 
 

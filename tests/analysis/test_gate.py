@@ -70,6 +70,49 @@ def test_the_strict_gate_alone_allows_the_margin_and_no_unfinished_run(tmp_path)
     assert "was not finished" in flopgrid("compare", cut, "--fail-if-unclear", code=1).stderr
 
 
+def version(folder, day, *cells):
+    when = f"2026-03-{day:02}T08:00:00.000Z"
+    for found in cells:
+        found.time, found.race = when, when
+    (made_up.write(folder, cells, created=when) / "finished").touch()
+    return folder
+
+
+@pytest.mark.parametrize("status", ["unsupported", "unavailable", "failed"])
+def test_a_folder_that_holds_the_other_run_stands_for_its_later_or_earlier_ones(tmp_path, status):
+    version(tmp_path / "v0", 1, cell())
+    v1, v2 = version(tmp_path / "v1", 2, cell()), version(tmp_path / "v2", 3, cell(gflops=status))
+    for paths in ((v1, tmp_path), (tmp_path, v2)):
+        assert f"torch is {status}" in flopgrid("compare", *paths, *LIMIT, code=1).stderr
+    for paths in ((v1, v1), (v2, tmp_path)):
+        assert "no run that is later" in flopgrid("compare", *paths, *LIMIT, code=2).stderr
+
+
+def test_an_older_speed_does_not_pass_the_gate_for_a_later_run(tmp_path):
+    before = version(tmp_path / "before", 1, cell())
+    version(tmp_path / "after" / "a", 2, cell())
+    version(tmp_path / "after" / "b", 3, cell(gflops="unavailable"))
+    flopgrid("compare", before, tmp_path / "after", *LIMIT, code=1)
+
+
+def test_an_absent_contender_is_a_regression_and_an_absent_cell_is_not_proven(tmp_path):
+    before = version(tmp_path / "before", 1, cell("torch"), cell("jax"), cell("jax", precision="bf16"))
+    lacks_jax = version(tmp_path / "a", 2, cell("torch"))
+    assert "jax is absent from the second run" in flopgrid("compare", before, lacks_jax, *LIMIT, code=1).stderr
+    lacks_bf16 = version(tmp_path / "b", 2, cell("torch"), cell("jax"))
+    words = ["compare", before, lacks_bf16, *LIMIT, "--drift", "1%"]
+    assert flopgrid(*words).stderr.count("Not proven: jax was not measured again at bf16 1024") == 1
+    assert flopgrid(*words, "--fail-if-unclear", code=1).stderr.count("Not proven") == 1
+
+
+@pytest.mark.parametrize(("threads", "code"), [(2, 0), (1, 1)])
+def test_in_a_crowd_only_single_threads_are_judged(tmp_path, threads, code):
+    cells = [cell(name, speed, framework="jax", other_cores=1.5) for name, speed in ((OLD, 100), (NEW, 10))]
+    made_up.write(tmp_path, cells, spec=load_spec(frameworks=f"{OLD},{NEW}"), threads=threads)
+    said = flopgrid("compare", tmp_path, *LIMIT, code=code).stderr
+    assert ("Regression" in said, "--threads 1" in said) == (code, not code)
+
+
 def into_a_closed_pipe(*words, **options):
     reading, writing = os.pipe()
     os.close(reading)

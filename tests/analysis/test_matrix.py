@@ -4,10 +4,11 @@ import pytest
 
 import flopgrid as api
 import made_up
+from flopgrid.cli.main import parser_of
 from flopgrid.spec.keys import Spec
 from flopgrid.workloads.case import Case
 from flopgrid.workloads.operation import Operation
-from helpers import flopgrid
+from helpers import flopgrid, rows
 from made_up import CPU, H100, ZEN3, cell
 
 LATER = "2026-06-01T00:00:00.000Z"
@@ -63,7 +64,7 @@ def test_a_named_size_has_its_own_rows_unless_it_is_the_matrixs_own(tmp_path):
 
 def test_devices_of_different_sizes_share_a_table_that_says_each_ones(tmp_path):
     made_up.write(tmp_path, [cell(), cell(gflops=7e5, size=8192, device=H100, matrix_size=8192)])
-    header = flopgrid("matrix", tmp_path, "--format", "md").stdout.splitlines()[2]
+    header = flopgrid("matrix", tmp_path, "--format", "md", "--verbose").stdout.splitlines()[2]
     assert ("2 cores, at size 1024" in header, "HBM3, at size 8192" in header) == (True, True)
 
 
@@ -132,3 +133,29 @@ def test_scaling_efficiency(tmp_path):
         [cell(gflops=speed, device=H100, case=made_up.sharded(count)) for count, speed in ((1, 1000), (4, 3000))],
     )
     assert api.load(tmp_path)["scaling_efficiency"].tolist() == pytest.approx([1, 0.75], rel=0.01)
+
+
+def test_it_shows_only_the_frameworks_and_precisions_asked_for_and_judges_among_those(tmp_path):
+    speeds = {"torch": 100, "tf": 50, "jax": 200}
+    made_up.write(tmp_path, [cell(name, x, precision=p) for name, x in speeds.items() for p in ("fp32", "bf16")])
+    found = rows("matrix", tmp_path, "--framework", "pytorch,tensorflow", "--precision", "bfloat16")
+    assert [(row["contender"], row["precision"], row["winner"]) for row in found] == [
+        ("torch", "bf16", "True"), ("tf", "bf16", "False"),
+    ]  # fmt: skip
+    assert "Did you mean jax?" in flopgrid("matrix", tmp_path, "--framework", "jaxx", code=2).stderr
+    assert "here: fp32, bf16" in flopgrid("matrix", tmp_path, "--precision", "int8", code=2).stderr
+
+
+def test_the_function_takes_what_the_command_takes(tmp_path):
+    made_up.write(tmp_path / "run", [cell("torch", 100), cell("jax", 100), cell("jax", 5, device=H100)])
+    (tmp_path / "prices.toml").write_text("cpu = 0.5")
+    (tmp_path / "own.toml").write_text(f'[[device]]\nnames = ["{H100.name}"]\ntflops = {{ fp32 = 0.01 }}\nsource = "x"')
+    options = {"framework": "jax", "precision": "fp32", "sizes": 1024, "metric": "dollar"}
+    options |= {"prices": tmp_path / "prices.toml", "hardware": tmp_path / "own.toml"}
+    flags = {flag for action in parser_of("matrix")[1]._actions for flag in action.option_strings[-1:]}
+    assert flags - {f"--{name}" for name in options} == {"--help", "--format", "--verbose"}
+    found = api.matrix(tmp_path / "run", **options)
+    printed = rows("matrix", tmp_path / "run", *(f"--{name}={value}" for name, value in options.items()))
+    assert found["value"][0] == float(printed[0]["value"]) == pytest.approx(200, rel=0.01)
+    assert found["share_of_peak"][1] == float(printed[1]["share_of_peak"]) == pytest.approx(0.5, rel=0.01)
+    assert api.matrix(tmp_path / "run")["share_of_peak"].iloc[-1] < 0.01

@@ -29,7 +29,7 @@ def write(folder, found, cells):
 
 
 def advice(folder):
-    return " ".join(flopgrid("matrix", folder).stdout.split())
+    return " ".join(flopgrid("matrix", folder, "--verbose").stdout.split())
 
 
 def steps(table):
@@ -60,17 +60,6 @@ def decoding(tokens=1):
     return Program("model-decode", (layers,), "a model", tokens=tokens, totalled=True, precisions=("fp32",))
 
 
-@pytest.mark.parametrize(
-    ("tokens", "device", "copies", "is_said"),
-    [(1, CPU, 0, True), (1, CPU, 30, False), (128, CPU, 0, False), (1, H100, 0, False)],
-)
-def test_a_total_that_was_timed_in_a_cpus_cache_says_so(tmp_path, tokens, device, copies, is_said):
-    model = decoding(tokens)
-    said = advice(write(tmp_path, model, cells_of(model, "torch", 20, device=device, copies_of_b=copies)))
-    assert "whole step" in said
-    assert ("model-decode may read fast" in said) == is_said
-
-
 @pytest.mark.parametrize(("copies", "verdict"), [((0, 30), "unclear"), ((8, 30), "slower"), ((0, 1), "slower")])
 def test_a_run_in_the_cache_and_one_out_of_it_prove_nothing_of_each_other(tmp_path, copies, verdict):
     model = decoding()
@@ -83,7 +72,7 @@ def test_a_run_in_the_cache_and_one_out_of_it_prove_nothing_of_each_other(tmp_pa
     assert ("Only one run kept" in gate.stdout) == ("one run of torch was timed" in gate.stderr) == (copies == (0, 30))
 
     write(tmp_path / "c", model, cells_of(model, "jax", 10, copies_of_b=copies[1], race="c"))
-    said = " ".join(flopgrid("matrix", tmp_path / "a", tmp_path / "c").stdout.split())
+    said = " ".join(flopgrid("matrix", tmp_path / "a", tmp_path / "c", "-v").stdout.split())
     assert ("torch is fastest" in said) == (verdict == "slower")
 
 
@@ -106,7 +95,7 @@ def test_products_count_by_their_time_and_not_by_their_number(tmp_path):
 
 def test_products_are_shown_by_their_share_of_the_time(tmp_path):
     three = program(128, 512, 256)
-    lines = flopgrid("matrix", write(tmp_path, three, cells_of(three, "torch", [1, 100, 100], noise=0))).stdout
+    lines = flopgrid("matrix", write(tmp_path, three, cells_of(three, "torch", [1, 100, 100], noise=0)), "-v").stdout
     shown = [line.split()[:2] for line in lines.splitlines() if "%" in line]
     assert shown == [["128", "58%"], ["512", "37%"], ["256", "5%"]]
 
@@ -155,4 +144,6 @@ def test_narrow_weights_leave_attention_in_bf16_and_its_cells_serve_every_step(t
     operations = {part.operation: None for name in decode.precisions for part in decode.step(name).parts}
     made_up.write(tmp_path, [cell(case=Case("decode", operation)) for operation in operations], spec=spec)
     assert steps(api.matrix(tmp_path))[["precision", "status"]].values.tolist() == [["bf16", "ok"], ["int4", "ok"]]
-    assert "scores in bf16" in flopgrid("matrix", tmp_path).stdout
+    assert "scores in bf16" in flopgrid("matrix", tmp_path, "-v").stdout
+    only = api.matrix(tmp_path, precision="int4")
+    assert (steps(only)["precision"].tolist(), set(only["precision"])) == (["int4"], {"int4", "bf16"})

@@ -15,7 +15,7 @@ from flopgrid.packages import mirrors, pins
 from helpers import ROOT, records, rows
 
 SYSTEM_ROOT = "/usr/aarch64-linux-gnu"  # Debian's libc6-arm64-cross
-HOST_NEEDS = ("charset-normalizer", "filelock", "msgspec", "packaging", "rich")
+HOST_NEEDS = ("ftfy", "filelock", "msgspec", "packaging", "rich")
 NEOVERSE_N1 = """processor\t: {}
 Features\t: fp asimd evtstrm aes pmull sha1 sha2 crc32 atomics fphp asimdhp cpuid asimdrdm lrcpc dcpop asimddp
 CPU implementer\t: 0x41

@@ -4,13 +4,13 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import flopgrid as api
-from flopgrid.cli import options
-from flopgrid.cli.main import COMMANDS, parse
-from helpers import ROOT, SMALL, flopgrid, rows, spec_file
+from flopgrid.cli.main import COMMANDS
+from helpers import COMMAND, ROOT, SMALL, flopgrid, make, rows, spec_file
 from plants import planted
 
 
@@ -30,6 +30,9 @@ def test_help_imports_nothing_slow(command):
     ("words", "said"),
     [
         (["matirx"], "Did you mean matrix?"),
+        (["bench"], "unknown command"),
+        (["run", "quik"], "Did you mean quick?"),
+        (["run", "quick", "--spec", "full"], "two specs"),
         (["run", "--framwork", "tf"], "Did you mean --framework?"),
         (["run", "--framework", "tensorflw"], "Did you mean tf?"),
         (["run", "--spec", "quik"], "Did you mean quick?"),
@@ -101,65 +104,55 @@ def test_the_python_interface(tmp_path):
         api.run(precisoin="fp32")
 
 
-def documented(program):
-    """The words of each command line in the README and the manual."""
-    pattern = rf"^\s*(?:\$ |- run: )?(?:\.venv/bin/)?{program} ([a-z].*?)(?: +#.*)?$"
-    for path in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        for block in re.findall(r"```(?:sh|yaml)\n(.*?)```", path.read_text(), re.DOTALL):
-            yield from map(shlex.split, re.findall(pattern, block, re.MULTILINE))
-
-
-def check_command(words):
-    _, args = parse(words)
-    if hasattr(args, "spec"):  # the values of its flags are read only now
-        options.spec_from(args)
-
-
-@pytest.fixture
-def users_files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in ("shapes.csv", "trace.json.gz"):  # only a file's content says what it is
-        (tmp_path / name).write_text("m,n,k\n1,2,3")
-    for folder in (tmp_path, tmp_path / "openai-community" / "gpt2"):  # a folder comes before a name on the hub
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "config.json").write_text('{"n_embd": 32, "n_layer": 2, "n_head": 2, "vocab_size": 96}')
-    (tmp_path / "hosts.toml").write_text(
-        re.search(r"```toml\n(.*?)```", (ROOT / "docs/machines.md").read_text(), re.S)[1]
-    )
-
-
-def test_every_command_in_the_docs_is_accepted(users_files):
-    commands = list(documented("flopgrid"))
-    assert {words[0] for words in commands} == set(COMMANDS)
-    for words in commands:
-        check_command(words)
-    with pytest.raises(api.FlopgridError, match="unknown precision"):
-        check_command(["run", "--precision", "nonsense"])
-
-
-def test_every_make_line_in_the_docs_is_accepted(users_files):
-    checked = 0
-    for words in documented("make"):
-        done = make("--dry-run", *words)
-        assert done.returncode == 0, done.stderr
-        for line in re.findall(r"^\.venv/bin/flopgrid (.*)", done.stdout, re.MULTILINE):
-            check_command(shlex.split(line))
-            checked += 1
-    assert checked >= 8
-
-
-def make(*words, cwd=ROOT):
-    env = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
-    return subprocess.run(["make", *words], cwd=cwd, env=env, capture_output=True, text=True, check=False)
-
-
 def test_make_passes_text_as_text(tmp_path):
     out = tmp_path / 'it\'s a $(shell touch made) `touch ran`; "run"'
     variables = [f"{flag[2:].upper()}={value}" for flag, value in zip(SMALL[:8:2], SMALL[1:8:2], strict=True)]
     done = make("bench", *variables, "BUDGET=1", f"OUT={out}")
     assert done.returncode == 0, done.stderr
     assert (out / "matrix.md").exists()
+    more = shlex.split(done.stderr.rpartition("More: ")[2])
+    assert more[:2] == ["make", "matrix"]
+    assert "numpy" in make(*more[1:]).stdout
+    assert (
+        "`make bench FRAMEWORK=numpy RUNTIME=current PRECISION=fp32 SIZES=128 BUDGET=1`"
+        in (out / "matrix.md").read_text()
+    )
     assert not any((ROOT / name).exists() for name in ("made", "ran"))
+
+
+@pytest.mark.parametrize("start", [COMMAND, [Path(sys.executable).with_name("flopgrid")], ["flopgrid"]], ids=str)
+def test_without_a_makefile_a_printed_command_runs_as_flopgrid_was_started(tmp_path, start):
+    (tmp_path / "my shapes.csv").write_text("m,n,k,count\n512,512,512,3")
+    path = f"{Path(sys.executable).parent}:" * (start == ["flopgrid"]) + os.defpath
+    options = {
+        "cwd": tmp_path,
+        "env": {**os.environ, "PATH": path},
+        "capture_output": True,
+        "text": True,
+        "check": True,
+    }
+    *_, line = subprocess.run([*start, "advise", "--shapes", "my shapes.csv"], **options).stdout.splitlines()
+    words = shlex.split(line)
+    assert words[: len(start) + 1] == [*map(str, start), "run"]
+    assert "shapes" in subprocess.run([*words[: words.index("--hosts")], "--dry-run"], **options).stdout
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("mat", "matrix"),
+        ("run --fra", "--framework"),
+        ("run --framework torch,j", "torch,jax"),
+        ("matrix --metric b", "best"),
+    ],
+)
+def test_bash_completes_commands_flags_and_names(typed, offered):
+    script = f"""eval "$(flopgrid completion bash)"; function=$(complete -p flopgrid | grep -o '_python\\w*')
+        COMP_LINE='flopgrid {typed}'; COMP_POINT=${{#COMP_LINE}}; $function flopgrid; echo "${{COMPREPLY[@]}}" """
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.defpath}"}
+    assert subprocess.run(
+        ["bash", "-c", script], env=env, capture_output=True, text=True, check=True
+    ).stdout.split() == [offered]
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def test_workers_that_have_kept_too_much_memory_make_room_for_a_larger_case(on):
 
 def test_cupys_tf32_shares_its_rounds_with_the_other_precisions(on):
     _, entries, _ = on(Node.of("H100"), "run", "--device", "cuda", "--precision", "fp32,tf32", "--rounds", 3)
-    assert len({entry.result.race for entry in products(entries)}) == 1
+    assert len({entry.result.cell.race for entry in products(entries)}) == 1
 
 
 @pytest.mark.parametrize("model", ["H100", "T4", "v5e"])

@@ -81,7 +81,7 @@ def test_named_sizes_end_when_their_verdicts_are_in(simulate):
 
 def test_a_ladder_is_a_curve_that_never_feeds_the_matrix(simulate):
     table = simulate({"torch": 100}, precision="fp32", ladder=[128, 4096], rounds=8)
-    assert {result.work.size: result.stage for result in table.cells} == {
+    assert {result.work.size: result.cell.stage for result in table.cells} == {
         "1024": "final",
         "128": "curve",
         "4096": "curve",

@@ -4,11 +4,10 @@ from itertools import count
 
 import pytest
 
-from flopgrid.analysis.compare import Comparison
-from flopgrid.analysis.explain import explain
-from flopgrid.analysis.gains import gains
-from flopgrid.analysis.gate import judge
+from flopgrid.analysis.cautions import Topic, cautions
+from flopgrid.analysis.findings import gains
 from flopgrid.analysis.matrix import matrix
+from flopgrid.analysis.pairs import Pairing
 from flopgrid.stats.verdict import known
 from flopgrid.store.read import read_races, read_run
 from simulated import GAINS, Machine, moody
@@ -17,14 +16,16 @@ RIVALS = {"torch": 100, "jax": 110, "numpy": 70}
 
 
 def compared(*tables):
-    return Comparison.of([table.runs for table in tables])
+    return Pairing.of([table.runs for table in tables])
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_on_a_moody_machine_ratios_stars_and_curves_are_the_kernels_own(simulate, seed):
     table = simulate(RIVALS, Machine(seed, moody(seed)), precision="fp64,fp32,bf16", ladder="256,512")
     entries = matrix(table)
-    assert {(entry.result.stage, entry.result.race) for entry in entries} == {("final", entries[0].result.race)}
+    assert {(entry.result.cell.stage, entry.result.cell.race) for entry in entries} == {
+        ("final", entries[0].result.cell.race)
+    }
     assert [entry.result.source.contender for entry in entries if entry.winner] == ["jax"] * 3
 
     def own(result):
@@ -47,7 +48,7 @@ def test_every_cell_is_in_a_stored_race_where_rivals_follow_each_other(simulate)
         index = [(entry.contender, entry.case) for entry in race.runners].index(
             (result.cell.contender, result.cell.case)
         )
-        assert (result.race, len(result.times)) == (race.id, sum(index in turns for turns in race.order))
+        assert (result.cell.race, len(result.times)) == (race.id, sum(index in turns for turns in race.order))
     cases = [race.runners[index].case for index in race.order[0] if not race.runners[index].reference]
     assert all(len(set(cases[start : start + 3])) == 1 for start in range(0, 12, 3))
 
@@ -55,7 +56,7 @@ def test_every_cell_is_in_a_stored_race_where_rivals_follow_each_other(simulate)
 def test_cases_share_finals_in_groups_that_fit_and_a_shapes_precisions_stay_together(simulate):
     machine = Machine(memory=6 * 10**9)
     table = simulate(RIVALS, machine, sizes=[2000, 2100, 2200, 2300, 2400, 2500], rounds=3)
-    races = {(result.work.size, result.race) for result in table.cells}
+    races = {(result.work.size, result.cell.race) for result in table.cells}
     assert len(races) == 6
     assert 1 < len({race for _, race in races}) < 6
     assert machine.most_held < machine.memory
@@ -75,7 +76,7 @@ def test_only_a_fault_costs_the_rounds_that_were_proven_and_no_other_cell_suffer
     results = by_name(simulate(RIVALS, Machine(mood=moody(0), problem=after(8, status))))
     hit = results.pop(("jax", "fp64"))
     assert (hit.status, hit.cell.details.cut_short) == (kept, "it was out_of_memory" if kept == "ok" else "")
-    assert {result.stage for result in results.values()} == {"final"}
+    assert {result.cell.stage for result in results.values()} == {"final"}
     assert len(known(hit.times)) < len(known(results["jax", "fp32"].times))
 
 
@@ -144,7 +145,7 @@ def test_a_build_that_is_twice_as_slow_fails_the_gate_beside_bursts_of_other_wor
     machine = Machine(seed)
     machine.other_cores = lambda now: machine.draw.choice([0.5, 1, 2, 4])
     table = simulate({"numpy old": 100, "numpy new": 50}, machine, sizes=512, precision="fp32", budget=20)
-    assert judge(compared(table), 0.05).regressions
+    assert compared(table).gate(0.05).slower
 
 
 def test_the_yardstick_tells_a_slower_machine_from_slower_software(simulate):
@@ -168,7 +169,7 @@ def test_in_passes_a_workers_cases_share_rounds_and_a_late_lack_of_memory_keeps_
         return "out_of_memory" if name == "torch" and "jax" in dict(machine.prepared) else None
 
     entries = matrix(simulate({"torch": 100, "jax": 100}, machine := Machine(problem=problem, memory=2 * 10**9)))
-    assert {(entry.result.stage, entry.result.cell.schedule) for entry in entries} == {("final", "passes")}
+    assert {(entry.result.cell.stage, entry.result.cell.schedule) for entry in entries} == {("final", "passes")}
     assert {(e.result.source.contender, len(e.result.cell.details.passes)) for e in entries} == {
         ("torch", 0),
         ("jax", 2),
@@ -213,7 +214,7 @@ def test_a_fault_is_on_the_disk_before_the_rounds_end(simulate, tmp_path):
 @pytest.mark.parametrize(("slowed", "told"), [(1.6, True), (1, False)])
 def test_a_machine_with_two_speeds_is_called_unsteady(simulate, slowed, told):
     table = simulate(RIVALS, Machine(mood=lambda now: slowed if now % 4 < 2 else 1), sizes="256,512", budget=20)
-    assert ("This machine is unsteady" in " ".join(explain(matrix(table)))) == told
+    assert (Topic.UNSTEADY in {found.topic for found in cautions(matrix(table))}) == told
 
 
 def test_a_kernel_that_misses_a_change_in_the_machine_is_not_called_slower(simulate):
@@ -246,7 +247,7 @@ def test_a_narrow_loss_counts_only_if_new_processes_repeat_it(simulate, unlucky,
     machine = Machine(luck=lambda name, process: 1.08 if name == "jax b" and process in unlucky else 1)
     entries = matrix(simulate({"jax a": 100, "jax b": 100}, machine, precision="fp32", sizes=1024))
     assert [entry.result.source.contender for entry in entries if entry.winner] == winners
-    assert {entry.result.stage for entry in entries} == {"final"}
+    assert {entry.result.cell.stage for entry in entries} == {"final"}
     assert machine.now < 60
 
 
@@ -255,3 +256,12 @@ def test_one_process_that_hides_a_true_loss_does_not_undo_two_that_show_it(simul
     entries = matrix(simulate({"jax a": 100, "jax b": 94}, machine, precision="fp32", sizes=1024))
     assert [entry.result.source.contender for entry in entries if entry.winner] == ["jax a"]
     assert len(entries[1].result.cell.details.passes) == 3
+
+
+@pytest.mark.parametrize(("slower", "budget", "wins"), [(90, 2, False), (90, 60, True), (80, 2, True)])
+def test_a_narrow_lead_that_there_was_no_time_to_repeat_is_unclear(simulate, slower, budget, wins):
+    table = simulate({"jax a": 100, "jax b": slower}, precision="fp32", sizes=1024, budget=budget)
+    (found,) = compared(table).comparisons
+    assert found.ratio.verdict(0.02) == "slower"
+    assert (matrix(table)[0].winner, bool(compared(table).gate(0.05).slower)) == (wins, wins)
+    assert bool(compared(table).gate(0.05).unproven) != wins

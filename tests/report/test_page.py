@@ -1,13 +1,14 @@
 import os
 import re
 import shutil
+import sys
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 import made_up
 from flopgrid.display.charts import LOOKS
-from helpers import flopgrid
+from helpers import ROOT, SMALL, flopgrid
 from made_up import CPU, H100, V3, cell, ladder, training
 
 SCRIPT = "<script>alert(1)</script>"
@@ -56,12 +57,12 @@ def test_it_draws_offline_with_no_error(browser, report, width, scheme):
     assert not trouble
     assert requests == [page.url]
     assert page.locator("h2").all_inner_texts() == [
-        "Findings", "The matrix", "Time and cost", "In detail", "Speed against size", "Speed against accuracy",
-        "The roofline", "Scaling", "Does matmul predict training?", "Warnings", "Environments", "Runs",
+        "What to use", "Time and cost", "Charts", "In detail", "Does matmul predict training?", "Notes",
+        "Environments", "Runs",
     ]  # fmt: skip
     findings = page.locator(".answer li").all_inner_texts()
     assert len(findings) <= 5
-    assert findings[0].startswith("For mlp batch 32, choose jax in fp32 on EPYC, 2 cores: 2,000 samples/s")
+    assert findings[0].startswith("For mlp batch 32, use jax in fp32: 2,000 samples/s")
     matrix = page.locator("table").first.bounding_box()
     assert matrix["y"] + matrix["height"] < 800
     page.evaluate("document.querySelectorAll('details').forEach(folded => folded.open = true)")
@@ -74,20 +75,40 @@ def test_it_draws_offline_with_no_error(browser, report, width, scheme):
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.locator("script").count() == 0
     text = page.inner_text("body")
-    assert all(words in text for words in (SCRIPT, "because it is unsupported", "flopgrid reproduce", "1.00×"))
+    assert all(words in text for words in (SCRIPT, "because it is unsupported", "flopgrid run", "1.00×"))
     ink = page.evaluate("getComputedStyle(document.querySelector('.role-title-text text')).fill")
     assert (int(ink[4:].split(",")[0]) > 128) == (scheme == "dark")
 
 
-def test_a_contest_with_no_winner_is_a_mark_and_the_cheapest_machine_leads(tmp_path):
+def test_a_contest_with_no_winner_has_no_star_and_the_cheapest_machine_leads(tmp_path):
     cells = [cell(name, 700_000, 8192, "bf16", H100, price=3.0) for name in ("torch", "jax")]
     run = made_up.write(tmp_path / "run", [*cells, cell("jax", 50_000, 8192, "bf16", V3, price=0.1)])
     flopgrid("report", run, "--out", tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
-    assert "choose jax in bf16 on TPU v3" in page
+    assert "use jax in bf16 on TPU v3" in page
     assert "$0.00056 per PFLOP" in page  # 20 s at ten cents an hour
-    assert re.search(r"\b\d{3}=", page)
-    assert "No clear winner between" not in page
+    assert not re.search(r">\d{3}\*", page)
+
+
+def test_few_charts_fill_a_desktops_width(browser, tmp_path):
+    flopgrid("report", ROOT / "results" / "reference" / "cpu", "--out", tmp_path / "r.html")
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    page.goto((tmp_path / "r.html").as_uri())
+    boxes = [chart.bounding_box() for chart in page.locator(".chart svg:visible").all()]
+    assert max(box["x"] + box["width"] for box in boxes) - min(box["x"] for box in boxes) > 1000
+
+
+def test_it_opens_with_what_was_asked_about_and_shows_no_local_path(tmp_path):
+    (shapes := tmp_path / "my folder" / "mine.csv").parent.mkdir()
+    shapes.write_text("m,n,k,count\n512,512,512,3")
+    flopgrid("run", *SMALL[:6], "--rounds", 3, "--yardstick=off", f"--shapes={shapes}", "--out", tmp_path / "a b")
+    with (several_devices(tmp_path / "older") / "cells.jsonl").open("a") as file:
+        file.write("damaged")
+    flopgrid("report", tmp_path, "--shapes", shapes, "--out", tmp_path / "r.html")
+    page, markdown = (tmp_path / "r.html").read_text(), (tmp_path / "a b" / "matrix.md").read_text()
+    assert re.search("<h2>(.*?)</h2>", page)[1].startswith("What to rent for shapes of mine")
+    assert all(words in page for words in ("--shapes=mine.csv", "--shapes mine.csv", "could not be read"))
+    assert not any(word in page + markdown for word in (tmp_path.name, "my folder", sys.prefix))
 
 
 def test_charts_export(report):
@@ -101,7 +122,7 @@ def test_sections_with_no_data_are_left_out(tmp_path):
     flopgrid("report", made_up.write(tmp_path / "run", [cell(gflops="unavailable")]), "--out", tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     assert "because it is unavailable" in page
-    assert not any(title in page for title in ("Findings", "Speed against", "roofline", "Time and cost"))
+    assert not any(title in page for title in ("<li>Use", "Speed against", "roofline", "Time and cost"))
 
 
 def test_one_size_for_each_contender_makes_no_curve_and_a_gap_keeps_its_reason(tmp_path):

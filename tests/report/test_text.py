@@ -44,10 +44,11 @@ def test_the_matrix_fits_80_columns_and_loses_no_figure(tmp_path, devices):
         for precision in PRECISIONS
         for name in ("torch", "jax")
     ]
-    shown = flopgrid("matrix", made_up.write(tmp_path, cells), env={"COLUMNS": ""}).stdout
-    assert max(map(len, shown.splitlines())) <= 80
-    assert shown.count("123") == len(cells) + (len(devices) > 1)
-    assert "\x1b" not in shown
+    for words in ([], ["--verbose"]):
+        shown = flopgrid("matrix", made_up.write(tmp_path / str(words), cells), *words, env={"COLUMNS": ""}).stdout
+        assert max(map(len, shown.splitlines())) <= 80
+        assert shown.count("123") == len(cells) + 1  # and once in the answer
+        assert "\x1b" not in shown
 
 
 @pytest.mark.parametrize("no_color", ["", "1"])
@@ -71,4 +72,4 @@ def test_json_keeps_tiny_errors_and_has_null_for_a_gap(tmp_path):
 
 
 def test_an_ascii_terminal_is_no_error(hostile):
-    assert "is fastest" in flopgrid("matrix", hostile, env={"PYTHONIOENCODING": "ascii"}).stdout
+    assert "as fast as" in flopgrid("matrix", hostile, env={"PYTHONIOENCODING": "ascii"}).stdout

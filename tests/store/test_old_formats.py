@@ -40,8 +40,8 @@ def turned_round(row):
 
 @pytest.mark.parametrize("path", PRINTED, ids=lambda path: f"{path.parents[1].name}-{path.stem}")
 def test_the_same_rows_as_that_release_printed(path, capsys):
-    command, args = parse([path.stem, str(path.parents[1]), "--format", "csv"])
-    command.execute(args)
+    execute, args = parse([path.stem, str(path.parents[1]), "--format", "csv"])
+    execute(args)
     expected, found = (list(csv.DictReader(text.splitlines())) for text in (path.read_text(), capsys.readouterr().out))
     if path.stem == "compare":  # it had no row for a step
         found = [row for row in found if row["size"] != "whole step"]
@@ -52,6 +52,8 @@ def test_the_same_rows_as_that_release_printed(path, capsys):
             old = turned_round(old)
         if old.get("size") == "whole step":  # it never found a step's winner from the paired rounds
             names.remove("winner")
+        if (path.parents[1].name, path.stem) == ("imported", "matrix"):  # it showed the median epoch, and not the mean
+            names -= {"speed", "value", "median_s"}
         assert as_numbers(new, names) == as_numbers(old, names)
 
 
@@ -82,7 +84,7 @@ def test_a_ladders_entries_are_those_that_its_release_showed_and_say_their_calls
     assert [as_numbers(row, names) for row in found] == [as_numbers(row, names) for row in expected]
     assert {(row["tuned"], row["call"][-2]) for row in found} == {("True", "N")}
     assert len(rows("cells", LADDER)) == len(latest(LADDER))
-    printed = " ".join(flopgrid("matrix", LADDER).stdout.split())
+    printed = " ".join(flopgrid("matrix", LADDER, "--verbose").stdout.split())
     assert "t tuned" in printed
     assert "torch bf16 `eager" in printed
 

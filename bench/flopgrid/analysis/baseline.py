@@ -36,7 +36,7 @@ class Baseline:
             return cls(min(devices, key=natural), is_first=True)
         counts = Counter(devices.values())
         by_device = {device: place for place, device in devices.items() if counts[device] == 1}
-        by_device |= {source.machine.long_name: pricing.places[source.machine] for source in measured}
+        by_device |= {source.machine.name: pricing.places[source.machine] for source in measured}
         platforms = Vocabulary("baseline platform", tuple(devices), by_device)
         if not platforms.find(text):  # a platform's own name may have either mark in it
             for mark in re.finditer("[/:]", text):

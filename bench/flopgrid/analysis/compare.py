@@ -1,227 +1,205 @@
-"""Verdicts between the contenders of one run, or between two runs."""
+"""The one comparison of two results, from the best evidence that they share. The matrix's stars, the gains, the gate,
+history and cost all rest on it."""
 
 from __future__ import annotations
 
-import statistics
-from collections import defaultdict
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations
+from enum import Enum, auto
 
-from flopgrid.analysis.results import AnyResult, CellResult
-from flopgrid.analysis.speedup import between_runs, like_for_like, machine_speedup, method, speedup, timed_unalike, word
-from flopgrid.analysis.table import Table, TableMaker, newest
-from flopgrid.errors import UsageError
-from flopgrid.inputs.vocabulary import Vocabulary
+from flopgrid.analysis.results import Result
 from flopgrid.model.outcomes import FAULTS
+from flopgrid.stats import verdict
+from flopgrid.stats.stopping import PROCESS_LUCK, WORTH_CHANGING
 from flopgrid.stats.verdict import Speedup
-from flopgrid.store.read import Run
-from flopgrid.store.records import Environment
 
-Pair = tuple[AnyResult, AnyResult]
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """A row of `flopgrid compare`."""
-
-    a: str
-    b: str
-    precision: str
-    m: int  # 0 for a step
-    n: int
-    k: int
-    speedup: float  # b's speed over a's
-    low: float  # its 95% interval
-    high: float
-    verdict: str
-    workload: str
-    size: str
-    device: str
-    hardware: str
-    rounds: int  # that were paired
-    method: str
-    program: str  # where a workload has several
-    raw_speedup: float  # as the two figures have it
-    machine_speedup: float | None  # the yardstick's. Where there is one, `speedup` is the raw one over this
-    crowded: bool
+# Allowed between two runs that are compared through the yardstick: a busy neighbour does not slow every kernel alike.
+_YARDSTICK_DRIFT = 0.05
+# The share of a large change in the machine by which a kernel may miss it. One that is emulated or bound by the cost
+# of a call hardly uses the multipliers, and may feel none of it.
+_MAY_MISS, _UNLIKE_MAY_MISS = 1 / 4, 1
+# Allowed between two contenders that alternated passes on an accelerator. Their intervals hold what it really drifted.
+_PASSES_DRIFT = 0.01
+_DISPATCH_S = 1.5e-3  # the most that a framework has been seen to spend around a call, which is tf.function's
 
 
-def name_of(result: AnyResult) -> str:
-    """The contender's, as its run's spec has it."""
-    cell = result.cell if isinstance(result, CellResult) else next(iter(result.products.values())).cell
-    return cell.contender
+class Doubt(Enum):
+    """Why no difference between two results proves anything."""
+
+    UNFINISHED = auto()
+    TUNED = auto()  # one is the fastest of several calls, and the other has no such figure to set beside it
+    CACHE = auto()  # only one kept its weights in a CPU's cache
+    CROWDED = auto()
+    ONE_PROCESS = auto()  # a narrow lead on a CPU, which may be only the luck of a process
 
 
-def _pairs_within(table: Table, baseline: str | None) -> list[Pair]:
-    """Every two contenders that did the same work on the same device; or the baseline with each other one."""
-    stored = dict.fromkeys(result.cell.contender for result in table.cells)
-    runs = {id(result.source.run): result.source.run for result in table.cells}
-    listed = [contender.name for run in runs.values() for contender in run.manifest.spec.contenders]
-    names = [name for name in dict.fromkeys([*listed, *stored]) if name in stored]  # lines are stored in any order
-    if baseline is not None and baseline not in names:
-        baseline = Vocabulary("contender", tuple(names))(baseline)
-    groups: dict[tuple[object, ...], list[AnyResult]] = defaultdict(list)
-    results: list[AnyResult] = [*table.cells, *table.steps]
-    for result in results:
-        groups[result.source.run, result.source.machine, result.source.host, result.work].append(result)
-    pairs: list[Pair] = []
-    for group in groups.values():
-        group.sort(key=lambda result: (name_of(result) != baseline, names.index(name_of(result))))
-        pairs += [(a, b) for a, b in combinations(group, 2) if baseline in (None, name_of(a))]
-    return pairs
-
-
-def _has_like_devices(table: Table) -> bool:
-    machines = {result.source.machine for result in table.cells}
-    return len({machine.device for machine in machines}) < len(machines)
-
-
-def _pairs_between(before: Table, after: Table) -> list[Pair]:
-    """Each result with its like in the other run: the same work and device, and the same contender, or else the only
-    one of its framework (torch==2.12.0 then, torch now)."""
-    groups: dict[tuple[object, ...], tuple[list[AnyResult], list[AnyResult]]] = defaultdict(lambda: ([], []))
-    by_machine = _has_like_devices(before) or _has_like_devices(after)
-    for side, table in enumerate((before, after)):
-        results: list[AnyResult] = [*newest(table.cells), *newest(table.steps)]
-        for result in results:
-            machine = result.source.machine
-            groups[machine if by_machine else machine.device, result.work, result.source.framework][side].append(result)
-    pairs: list[Pair] = []
-    for old, new in groups.values():
-        pairs += [(a, b) for a in old for b in new if name_of(a) == name_of(b) or len(old) == len(new) == 1]
-    return pairs
-
-
-def _facts(environment: Environment) -> dict[str, str]:
-    facts = {
-        "runtime": environment.runtime,
-        "system": environment.system,
-        "python": environment.python,
-        "library": environment.library,
-        "function": environment.function,
-        "source hash": environment.source_hash,
-        "threads": str(environment.threads),
-        "mode": environment.mode,
-        "image_id": environment.image_id,
-        "worker code": environment.code,
-        "hardware": environment.device.hardware,
-        "driver": environment.device.driver,
-    }
-    variables = {f"${name}": value for name, value in (environment.inherited | environment.variables).items()}
-    return {name: value for name, value in (facts | environment.packages | variables).items() if value}
-
-
-def changes_between(old: Environment, new: Environment) -> list[str]:
-    if not old.id or not new.id:  # its line was lost
-        return []
-    was, now = _facts(old), _facts(new)
-    changed = [key for key in was | now if was.get(key) != now.get(key)]
-    return [f"{key} was {was.get(key, 'none')}, is {now.get(key, 'none')}" for key in changed]
-
-
-def is_lost(a: AnyResult, b: AnyResult) -> bool:
-    """Whether b has no speed where it should. Of a step, that is said of its products."""
-    if a.status != "ok" or b.status == "ok" or not isinstance(b, CellResult):
-        return False
-    if b.status == "too_slow":
-        return b.cell.cause == "timeout"  # and not a size that the plan left out
-    return b.status in FAULTS or a.source.framework == b.source.framework
-
-
-@dataclass
+@dataclass(frozen=True, slots=True)
 class Comparison:
-    pairs: list[Pair]
-    between_runs: bool
+    a: Result
+    b: Result
+    ratio: Speedup  # b's speed over a's
     margin: float
-    drift: float | None
-    runs: list[Run]
+    doubt: Doubt | None
+    machine_speedup: float | None  # the yardstick's, between two runs. `ratio` leaves it out
 
-    @classmethod
-    def of(
-        cls,
-        sides: list[list[Run]],
-        baseline: str | None = None,
-        margin: float | None = None,
-        drift: float | None = None,
-    ) -> Comparison:
-        """`sides` is the runs of one folder, or of two."""
-        maker = TableMaker()
-        tables = [maker.table(runs) for runs in sides]
-        if len(tables) == 1:
-            pairs = _pairs_within(tables[0], baseline)
-            why = "no case was measured for two contenders. Race two, or name two runs"
-        else:
-            pairs = _pairs_between(*tables)
-            why = "the two runs share no measured case for any framework and device"
-        if not any(a.status == b.status == "ok" or is_lost(a, b) for a, b in pairs):
-            raise UsageError(f"there is nothing to compare: {why}")
-        margin = tables[-1].cells[-1].source.margin if margin is None else margin
-        return cls(pairs, len(tables) > 1, margin, drift, [run for runs in sides for run in runs])
+    @property
+    def verdict(self) -> str:
+        """Of b: faster, slower, tie or unclear."""
+        return "unclear" if self.doubt else self.ratio.verdict(self.margin)
 
-    def measured(self) -> list[Pair]:
-        return [(a, b) for a, b in self.pairs if a.status == b.status == "ok"]
+    @property
+    def raw_speedup(self) -> float:
+        """As the two figures have it."""
+        assert self.a.speed and self.b.speed
+        return self.b.speed / self.a.speed * _combined(self.a, self.b, _tuned_against_fastest).value
 
-    def ratio(self, a: AnyResult, b: AnyResult) -> Speedup:
-        return between_runs(a, b, self.drift) if self.between_runs else speedup(a, b, self.drift)
-
-    def _verdict(self, a: AnyResult, b: AnyResult) -> Verdict:
-        assert a.speed and b.speed
-        found, work, machine = self.ratio(a, b), b.work, b.source.machine
-        by_yardstick = machine_speedup(a, b) if self.between_runs else None
-        basis = "the yardstick" if by_yardstick else method(a, b, found)
-        return Verdict(
-            a=name_of(a),
-            b=name_of(b),
-            precision=work.precision,
-            m=work.operation.m,
-            n=work.operation.n,
-            k=work.operation.k,
-            speedup=found.value,
-            low=found.low,
-            high=found.high,
-            verdict=word(a, b, found, self.margin),
-            workload=work.workload,
-            size=work.size,
-            device=machine.device,
-            hardware=machine.hardware,
-            rounds=found.rounds,
-            method=basis,
-            program=b.program.title if b.program else "",
-            raw_speedup=b.speed / a.speed * (like_for_like(a, b) if self.between_runs else 1),
-            machine_speedup=by_yardstick,
-            crowded=a.crowded or b.crowded,
-        )
-
-    def verdicts(self) -> list[Verdict]:
-        return [self._verdict(a, b) for a, b in self.measured()]
-
-    def differences(self) -> list[str]:
-        """What differs between the environments of two runs' cells."""
-        if not self.between_runs:
-            return []
-        changes: dict[str, list[str]] = defaultdict(list)
-        for name, old, new in dict.fromkeys((name_of(b), a.source, b.source) for a, b in self.measured()):
-            for change in changes_between(old.environment, new.environment):
-                changes[change].append(name)
-        lines = [f"{', '.join(dict.fromkeys(names))}: {change}" for change, names in changes.items()]
-        if any(a.tuned != b.tuned for a, b in self.measured()):
-            lines.append("One run's cells are tuned, so they are set against the other's fastest calls.")
-        if any(timed_unalike(a, b) for a, b in self.measured()):
-            lines.append("Only one run kept a step's weights out of the CPU's cache, so those verdicts are unclear.")
-        return lines or ["The two runs' environments are the same."]
+    @property
+    def method(self) -> str:
+        """What the ratio rests on. For a step, on its least well measured product."""
+        pairs = _pairs(self.a, self.b)
+        if self.machine_speedup:
+            return "the yardstick"
+        if self.ratio.rounds:
+            return "paired rounds"
+        if all(_raced(ours, theirs) for ours, theirs, _ in pairs):
+            return "few rounds, drift allowed"
+        if all(ours.cell.schedule == theirs.cell.schedule == "passes" for ours, theirs, _ in pairs):
+            return "alternate passes, drift allowed"
+        return "no shared turns, drift allowed"
 
 
-def machine_changes(verdicts: list[Verdict]) -> list[str]:
-    """What the yardstick says of the machine itself. The verdicts leave that out, a change of its settings too."""
-    found: dict[str, list[float]] = defaultdict(list)
-    for verdict in verdicts:
-        if verdict.machine_speedup:
-            found[verdict.hardware].append(verdict.machine_speedup)
-    lines = []
-    for hardware, ratios in found.items():
-        ratio = statistics.median(ratios)
-        change = f"{ratio - 1:.1%} faster" if ratio >= 1 else f"{1 - ratio:.1%} slower"
-        lines.append(
-            f"By the yardstick, {hardware} itself was {change} in the second run. The verdicts leave that out."
-        )
-    return lines
+def compare(a: Result, b: Result, margin: float | None = None, drift: float | None = None) -> Comparison:
+    """Both have a speed. Results that took turns are paired by round. The same work in two runs is compared through
+    the yardstick, if both had it. Any others must be further apart than the machine may have drifted."""
+    assert a.speed and a.median_s and b.speed and b.median_s
+    machine_speedup = _machine_speedup(a, b)
+
+    def of_product(ours: Result, theirs: Result) -> Speedup:
+        found = _through_yardstick(ours, theirs, drift) if machine_speedup else _as_measured(ours, theirs, drift)
+        if ours.cell.tuned == theirs.cell.tuned:
+            return found
+        factor = _tuned_against_fastest(ours, theirs)
+        return Speedup(found.value * factor.value, found.low * factor.low, found.high * factor.high, found.rounds)
+
+    ratio = _combined(a, b, of_product)
+    if a.work is not b.work:  # then a call's time is not the whole of it
+        ratio = ratio.times(b.speed * b.median_s / (a.speed * a.median_s))
+    margin = b.source.margin if margin is None else margin
+    doubt = _doubt(a, b) or (Doubt.ONE_PROCESS if _may_be_luck(a, b, ratio, margin) else None)
+    return Comparison(a, b, ratio, margin, doubt, machine_speedup)
+
+
+def is_lost(a: Result, b: Result) -> bool:
+    """Whether b has no speed where a has one, and b should. Of a step, that is said of its products."""
+    if not a.speed or b.speed or b.step or (b.status == "too_slow" and not b.was_tried):
+        return False
+    return b.status in (*FAULTS, "too_slow") or a.source.framework == b.source.framework
+
+
+def _pairs(a: Result, b: Result) -> list[tuple[Result, Result, int]]:
+    """What to set side by side, with counts: the products of one step, or else the two as they are."""
+    if b.step and a.work is b.work:
+        return [(a.products[part.operation], b.products[part.operation], part.count) for part in b.step.parts]
+    return [(a, b, 1)]
+
+
+def _combined(a: Result, b: Result, of_product: Callable[[Result, Result], Speedup]) -> Speedup:
+    parts = []
+    for ours, theirs, count in _pairs(a, b):
+        median, low, high = theirs.cell.interval
+        parts.append((of_product(ours, theirs), (count * median, count * low, count * high)))
+    return verdict.combined(parts) if len(parts) > 1 else parts[0][0]
+
+
+def _raced(a: Result, b: Result) -> bool:
+    """A copy of a run has the same races, but a cell took no turns with itself."""
+    is_itself = a.work is b.work and a.source.contender == b.source.contender
+    return bool(a.cell.race) and a.cell.race == b.cell.race and not is_itself
+
+
+def _drift(a: Result, b: Result) -> float:
+    machine = a.source.machine
+    is_one_card = a.source.run is b.source.run and machine is b.source.machine and not machine.is_host
+    if is_one_card and a.cell.details.passes and b.cell.details.passes:
+        return _PASSES_DRIFT
+    return max(machine.drift, b.source.machine.drift)
+
+
+def _as_measured(a: Result, b: Result, drift: float | None) -> Speedup:
+    """a's time over b's."""
+    drift = _drift(a, b) if drift is None else drift
+    if not (_raced(a, b) and any(a.times) and any(b.times)):
+        return verdict.unpaired(a.cell.interval, b.cell.interval, drift)
+    found = verdict.paired(a.times, b.times, drift)
+    if not a.cell.stage:  # its figure is the plain median of its rounds
+        return found
+    value = a.cell.interval[0] / b.cell.interval[0]  # so that every ratio agrees with the figures
+    return Speedup(value, min(value, found.low), max(value, found.high), found.rounds)
+
+
+def _machine_speedup(a: Result, b: Result) -> float | None:
+    """The yardstick's speed in b's run over that in a's. None unless two runs of the same work had the same one."""
+    if a.source.run is b.source.run or a.work is not b.work:
+        return None
+    ratios = []
+    for ours, theirs, _ in _pairs(a, b):
+        old, new = ours.cell.yardstick, theirs.cell.yardstick
+        if not old or not new or old.id != new.id:
+            return None
+        ratios.append(old.median_s / new.median_s)
+    return float(math.prod(ratios) ** (1 / len(ratios)))
+
+
+def _through_yardstick(a: Result, b: Result, drift: float | None) -> Speedup:
+    old, new, drift = a.cell.yardstick, b.cell.yardstick, _YARDSTICK_DRIFT if drift is None else drift
+    assert old and new and a.median_s and b.median_s
+    before, after = a.median_s / old.median_s, b.median_s / new.median_s
+    # The two runs' errors are independent, so they add in quadrature.
+    down = math.hypot(math.log(before / old.low), math.log(new.high / after))
+    up = math.hypot(math.log(old.high / before), math.log(after / new.low))
+    value, machine = before / after, old.median_s / new.median_s
+    unlike = a.cell.arithmetic == "emulated" or a.is_overhead or b.is_overhead
+    allowed = 1 + drift, 1 / (1 + drift), machine**-_MAY_MISS, machine ** (_UNLIKE_MAY_MISS if unlike else _MAY_MISS)
+    return Speedup(value, value / math.exp(down) * min(allowed), value * math.exp(up) * max(allowed))
+
+
+def _tuned_against_fastest(a: Result, b: Result) -> Speedup:
+    """What b's speed over a's is multiplied by, where only one is tuned: that one is set against the other's fastest
+    call. Only a gain of a tenth is sure to be found, and a tuned call had a cheaper dispatch than a user gets."""
+    if a.cell.tuned == b.cell.tuned:
+        return Speedup(1, 1, 1)
+    tuned, plain = (a.cell, b.cell) if a.cell.tuned else (b.cell, a.cell)
+    factor = (plain.interval[0] / min([plain.interval[0], *plain.trials.values()])) ** (1 if a.cell.tuned else -1)
+    allowed = 1 + WORTH_CHANGING + _DISPATCH_S / tuned.interval[0]
+    return Speedup(factor, factor / allowed, factor * allowed)
+
+
+def _may_be_luck(a: Result, b: Result, ratio: Speedup, margin: float) -> bool:
+    """Of two contenders that took turns. The scheduler repeats such a lead in new processes, if the budget allows."""
+    if not 1 / PROCESS_LUCK < ratio.value < PROCESS_LUCK or ratio.verdict(margin) not in ("faster", "slower"):
+        return False
+    are_rivals = a.source.machine.is_host and a.work is b.work
+    return are_rivals and any(
+        _raced(ours, theirs) and ours.cell.details.processes == 1 for ours, theirs, _ in _pairs(a, b)
+    )
+
+
+def _doubt(a: Result, b: Result) -> Doubt | None:
+    if a.unfinished or b.unfinished:
+        return Doubt.UNFINISHED
+    pairs, is_like = _pairs(a, b), a.work is b.work and a.source.framework == b.source.framework
+    if a.cell.tuned != b.cell.tuned:
+        plain = b if a.cell.tuned else a
+        if not is_like or plain.cell.stage == "curve" or not plain.source.run.manifest.spec.tuning:
+            return Doubt.TUNED
+    if a.work is b.work and a.source.machine.is_host and b.source.machine.is_host:
+        copies = ((ours.cell.copies_of_b, theirs.cell.copies_of_b) for ours, theirs, _ in pairs)
+        if any(min(pair) == 0 and max(pair) > 1 for pair in copies):
+            return Doubt.CACHE
+    if a.crowded or b.crowded:
+        # Thread pools that lose a core collapse, and no two alike. Single threads that took turns lose equally.
+        on_one_thread = a.source.environment.threads == b.source.environment.threads == 1
+        if not (is_like and on_one_thread and all(_raced(ours, theirs) for ours, theirs, _ in pairs)):
+            return Doubt.CROWDED
+    return None

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from flopgrid.analysis.baseline import Baseline, natural
-from flopgrid.analysis.matrix import Entry, is_part_of_step, verdict_between
+from flopgrid.analysis.compare import compare
+from flopgrid.analysis.matrix import Entry
 from flopgrid.analysis.pricing import Prices, Pricing
-from flopgrid.analysis.results import AnyResult, StepResult
-from flopgrid.analysis.speedup import doubt, speedup
-from flopgrid.analysis.words import figure, listed
+from flopgrid.analysis.results import Result
 from flopgrid.errors import UsageError
 from flopgrid.spec.prices import Price
-from flopgrid.stats import verdict
 
 _CLOSEST = 3  # rivals that the lowest must be proven to beat
 
@@ -49,15 +46,7 @@ class CostRow:
         return " ".join(filter(None, (self.workload, "(imported)" if self.imported else self.precision, self.case)))
 
 
-@dataclass
-class Costs:
-    rows: list[CostRow]
-    choices: list[str]  # the fastest and the cheapest
-    buying: list[str]
-    notes: list[str]
-
-
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Choice:
     """One way to get a piece of work done."""
 
@@ -69,7 +58,7 @@ class Choice:
     note: str
 
     @property
-    def result(self) -> AnyResult:
+    def result(self) -> Result:
         return self.entry.result
 
     @property
@@ -80,123 +69,93 @@ class Choice:
     def cost(self) -> float | None:
         return None if self.price is None else self.seconds / 3600 * self.price
 
-    @property
-    def imported(self) -> bool:
-        return self.result.source.machine.traits is None
+    @classmethod
+    def of(cls, entry: Entry, pricing: Pricing) -> Choice:
+        source = entry.result.source
+        return cls(entry, pricing.places[source.machine], pricing.price_of(source), *_unit_of_work(entry.result))
 
 
-def _unit_of_work(result: AnyResult) -> tuple[str, float, str]:
+@dataclass(frozen=True)
+class Ranking:
+    """The ways to get one piece of work done. `fastest` and `cheapest` each have the lowest, and then those that it is
+    not proven to beat."""
+
+    choices: list[Choice]
+    fastest: list[Choice]
+    cheapest: list[Choice]
+
+    @classmethod
+    def of(cls, choices: list[Choice]) -> Ranking:
+        return cls(choices, _lowest(choices, lambda c: c.seconds), _lowest(choices, lambda c: c.cost))
+
+
+@dataclass
+class Costs:
+    rows: list[CostRow]
+    rankings: dict[str, Ranking]  # by the title of their rows
+    offers: list[Price]
+
+
+def _unit_of_work(result: Result) -> tuple[str, float, str]:
     """Its name, the seconds that it takes, and a note."""
-    assert result.interval and result.speed
+    assert result.median_s and result.speed
     operation = result.work.operation
-    if isinstance(result, StepResult):
-        return "1,000 steps", 1000 * result.interval[0], ""
+    if result.step:
+        return "1,000 steps", 1000 * result.median_s, ""
     if result.epoch_s:
         return "epoch", result.epoch_s, f"batch {operation.batch}"
     if not result.work.has_flops:
-        return "epoch", result.interval[0], ""
+        used, logged = result.cell.details.epochs, len(result.times)
+        return "epoch", result.median_s, f"first {used} of {logged} epochs" if used < logged else ""
     return "PFLOP", 1e6 / result.speed, f"all {operation.devices} devices" if operation.devices > 1 else ""
 
 
 def is_priceable(entry: Entry) -> bool:
-    return bool(entry.speed) and entry.result.work.unit != "GB/s" and not is_part_of_step(entry)
+    return bool(entry.speed) and entry.result.work.unit != "GB/s" and not entry.result.is_product_of_step
 
 
-def _case(entry: Entry, steps_of_program: int, has_one_size: bool) -> str:
+def _case(entry: Entry, has_one_size: bool) -> str:
     result = entry.result
     if has_one_size and result.work.owner.headline:
         return result.work.operation.layout
-    if not isinstance(result, StepResult):
+    if not result.step:
         return entry.item if result.work.has_flops and not result.work.spreads else ""
-    title = f"{entry.item} of {result.program.title}" if result.program and result.program.title else entry.item
-    is_uniform = all(part.operation.precision == result.work.precision for part in result.step.parts)
-    return f"{title}, attention included" if steps_of_program > 1 and is_uniform else title
+    return f"{entry.item} of {result.program.title}" if result.program and result.program.title else entry.item
 
 
-def choices_by_work(entries: list[Entry], pricing: Pricing) -> dict[tuple[str, str, str], list[Choice]]:
+def _choices_by_case(entries: list[Entry], pricing: Pricing) -> list[tuple[str, list[Choice]]]:
     """The choices for each piece of work. Of a machine with several devices the whole counts, as that is rented."""
     usable = [entry for entry in entries if is_priceable(entry)]
-    works: dict[tuple[object, str], set[object]] = defaultdict(set)  # format 1 made another step of the same program
-    for entry in usable:
-        works[entry.result.program, entry.result.work.precision].add(entry.result.work)
     sizes = {entry.item for entry in usable if entry.result.work.owner.headline}
-    groups: dict[tuple[str, str, str], dict[object, Choice]] = defaultdict(dict)
+    groups: dict[tuple[str, object, str], dict[object, Choice]] = defaultdict(dict)
     for entry in sorted(usable, key=lambda entry: (entry.result.work.operation.devices, entry.speed)):
-        result, source = entry.result, entry.result.source
-        key = (
-            result.work.workload,
-            result.work.precision,
-            _case(entry, len(works[result.program, result.work.precision]), len(sizes) == 1),
-        )
-        place, price = pricing.places[source.machine], pricing.price_of(source)
-        groups[key][source.machine, source.contender] = Choice(entry, place, price, *_unit_of_work(result))
-    position = {entry.result: index for index, entry in enumerate(usable)}
-    ordered = {
-        key: sorted(group.values(), key=lambda choice: (natural(choice.place), position[choice.result]))
-        for key, group in groups.items()
-    }
-    return dict(sorted(ordered.items(), key=lambda item: min(position[choice.result] for choice in item[1])))
-
-
-def _even_out_epochs(choices: list[Choice]) -> str:
-    """The first epoch is slower than the rest, so logs are compared over the epochs that all of them have."""
-    logs = {choice: verdict.known(choice.result.times) for choice in choices if choice.imported and choice.result.times}
-    if not logs:
-        return ""
-    fewest, most = min(map(len, logs.values())), max(map(len, logs.values()))
-    for choice, epochs in logs.items():
-        choice.seconds = sum(epochs[:fewest]) / fewest
-        choice.note = f"first {fewest} of {len(epochs)} epochs" if fewest < most else ""
-    if fewest == most:
-        return ""
-    return f"the logs have {fewest} to {most} epochs, so only the first {fewest} of each are compared"
+        work, source = entry.result.work, entry.result.source
+        key = work.workload, work if entry.result.step else work.precision, _case(entry, len(sizes) == 1)
+        groups[key][source.machine, source.contender] = Choice.of(entry, pricing)
+    position = {entry: index for index, entry in enumerate(usable)}
+    ordered = [
+        (case, sorted(group.values(), key=lambda choice: (natural(choice.place), position[choice.entry])))
+        for (_, _, case), group in groups.items()
+    ]
+    return sorted(ordered, key=lambda item: min(position[choice.entry] for choice in item[1]))
 
 
 def _beats(first: Choice, other: Choice, ratio: float) -> bool:
     """Whether the other's time or cost is proven higher. It is `ratio` times the first's."""
-    if first.entry.contest == other.entry.contest and first.price == other.price and not first.imported:
-        return verdict_between(first.entry, other.entry) == "faster"  # as the matrix has it
-    noise = speedup(other.result, first.result)  # its own interval, moved onto this ratio
-    return not doubt(other.result, first.result) and ratio * noise.low / noise.value > 1 + first.result.source.margin
+    ours, theirs = first.result.source.machine, other.result.source.machine
+    found = compare(other.result, first.result, drift=None if ours is theirs else max(ours.drift, theirs.drift))
+    if first.entry.contest != other.entry.contest or first.price != other.price:
+        found = replace(found, ratio=found.ratio.times(ratio / found.ratio.value))
+    return found.verdict == "faster"
 
 
-def lowest_of(choices: list[Choice], amount: Callable[[Choice], float | None]) -> list[Choice]:
-    """The lowest, and then those that it is not proven to beat."""
+def _lowest(choices: list[Choice], amount: Callable[[Choice], float | None]) -> list[Choice]:
     amounts = {choice: found for choice in choices if (found := amount(choice)) is not None}
     ranked = sorted(amounts, key=amounts.__getitem__)
     if not ranked or not amounts[first := ranked[0]]:
         return ranked[:1]
     rivals = [c for place, c in enumerate(ranked[1:]) if place < _CLOSEST or c.place == first.place or c.result.crowded]
     return [first, *(other for other in rivals if not _beats(first, other, amounts[other] / amounts[first]))]
-
-
-def _said(word: str, lowest: list[Choice]) -> str:
-    if len(lowest) == 1:
-        return f"the {word} is {lowest[0].name}"
-    return f"no clear {word} between {listed(choice.name for choice in lowest)}"
-
-
-def _buying(offers: Iterable[Price]) -> Iterator[str]:
-    for offer in offers:
-        if (hours := offer.break_even_hours) is None:
-            continue
-        if math.isinf(hours):
-            yield f"Buying {offer.platform} never beats renting it: its electricity alone costs as much."
-        else:
-            use = f"{hours:,.0f} hours of use ({figure(hours / 24)} days)"
-            yield f"Buying {offer.platform} beats renting it after {use}."
-
-
-def _notes(rows: list[CostRow], offers: list[Price]) -> Iterator[str]:
-    if unpriced := listed(row.platform for row in rows if row.price_per_hour is None):
-        yield f"No price for {unpriced}: name it in a --prices file, or give --price on the run."
-    if alone := listed(
-        " ".join(filter(None, (row.workload, row.precision, row.case))) for row in rows if not row.baseline
-    ):
-        yield f"The baseline has no figure for {alone}, so those have no ratio."
-    for offer in offers:
-        if origin := ", ".join(filter(None, (offer.source, offer.date))):
-            yield f"The price of {offer.platform} is from {origin}."
 
 
 def _base(choice: Choice, there: list[Choice], baseline: Baseline) -> Choice | None:
@@ -209,32 +168,25 @@ def _base(choice: Choice, there: list[Choice], baseline: Baseline) -> Choice | N
 
 def costs(entries: list[Entry], prices: Prices, baseline_name: str | None = None) -> Costs:
     pricing = Pricing((entry.result.source for entry in entries), prices)
-    groups = choices_by_work(entries, pricing)
+    groups = _choices_by_case(entries, pricing)
     if not groups:
         raise UsageError("these runs have no measured product, training step or imported log to price")
     baseline = Baseline.of(baseline_name, [entry.result.source for entry in entries if entry.speed], pricing)
-    offers = list({offer.platform: offer for offer in pricing.offers.values()}.values())
-    found = Costs([], [], list(_buying(offers)), [])
-    for (workload, precision, case), choices in groups.items():
-        title = " ".join(filter(None, (workload, "" if choices[0].imported else precision, case)))
-        if uneven := _even_out_epochs(choices):
-            found.notes.append(f"{title}: {uneven}.")
-        fastest, cheapest = lowest_of(choices, lambda c: c.seconds), lowest_of(choices, lambda c: c.cost)
-        if len(choices) > 1:
-            said = [_said(word, lowest) for word, lowest in (("fastest", fastest), ("cheapest", cheapest)) if lowest]
-            found.choices.append(f"{title}: {'; '.join(said)}.")
+    found = Costs([], {}, list({offer.platform: offer for offer in pricing.offers.values()}.values()))
+    for case, choices in groups:
+        ranking, work = Ranking.of(choices), choices[0].result.work
         there = [choice for choice in choices if choice.place == baseline.place]
         for choice in choices:
             source, base = choice.result.source, _base(choice, there, baseline)
             offer = pricing.offers.get(source.machine)
             row = CostRow(
-                workload=workload,
+                workload=work.workload,
                 platform=choice.place,
                 framework=source.framework,
                 relative_time=choice.seconds / base.seconds if base else None,
                 relative_cost=choice.cost / base.cost if base and base.cost and choice.cost is not None else None,
                 contender=source.contender,
-                precision=precision,
+                precision=work.precision,
                 case=case,
                 unit=choice.unit,
                 seconds=choice.seconds,
@@ -242,12 +194,12 @@ def costs(entries: list[Entry], prices: Prices, baseline_name: str | None = None
                 currency=pricing.currency,
                 price_per_hour=choice.price,
                 baseline=base.name if base else "",
-                fastest=choice in fastest[:1],
-                cheapest=choice in cheapest[:1],
+                fastest=choice in ranking.fastest[:1],
+                cheapest=choice in ranking.cheapest[:1],
                 break_even_hours=offer.break_even_hours if offer else None,
-                imported=choice.imported,
+                imported=source.machine.traits is None,
                 note=", ".join(filter(None, (choice.note, "crowded" if choice.result.crowded else ""))),
             )
             found.rows.append(row)
-    found.notes += _notes(found.rows, offers)
+        found.rankings[found.rows[-1].title] = ranking
     return found

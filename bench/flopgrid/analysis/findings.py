@@ -1,70 +1,104 @@
-"""Who wins where, in a few plain sentences. A winner is named only where the verdict found one."""
+"""What a matrix shows beyond its figures: what a precision gains, which calls are faster, how machines compare."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import dataclass
 
-from flopgrid.analysis.matrix import Entry, Outcome, is_part_of_step, is_step
-from flopgrid.analysis.results import Machine, is_usable
-from flopgrid.analysis.words import listed, times, with_unit
+from flopgrid.analysis.compare import Comparison, compare
+from flopgrid.analysis.matrix import Entry, Outcome
+from flopgrid.analysis.results import Machine, Result
+from flopgrid.devices import limits
+from flopgrid.devices.kind import UNKNOWN, Support
+from flopgrid.model.precisions import BASELINE
+from flopgrid.stats.stopping import WORTH_CHANGING
 
-MOST_MACHINES, MOST_SENTENCES = 6, 6
-_WORDINGS = {"tie": "{} tie in {}.", "unclear": "No clear winner between {} in {}."}
-
-
-def _where(entry: Entry) -> str:
-    work, program = entry.result.work, entry.result.program
-    if work.owner.headline:
-        return f"{work.precision} {entry.item}".strip()
-    if work.owner.only_precision:
-        return f"{work.workload} {work.owner.sheet or entry.item}"
-    if is_step(entry) and program and program.title:
-        return f"{work.workload} {work.precision} of {program.title}"
-    if is_step(entry) or not work.has_flops:
-        return f"{work.workload} {work.precision}"
-    return f"{work.workload} {work.precision} {entry.item}"
+WIDER = "fp64"  # the one precision that nobody chooses for speed
 
 
-def _sentences(leaders: list[tuple[Entry, Outcome]]) -> list[str]:
-    won: dict[str, list[str]] = defaultdict(list)
-    level: dict[str, dict[str, list[str]]] = {verdict: defaultdict(list) for verdict in _WORDINGS}
-    for entry, outcome in leaders:
-        name = entry.result.source.contender
-        if entry.winner:
-            won[name].append(f"{_where(entry)} ({times(outcome.lead)} {outcome.rivals[0]})")
-        else:
-            level[outcome.verdict][listed(sorted([name, *outcome.rivals]))].append(_where(entry))
-    found = [f"{name} is fastest in {listed(places)}." for name, places in won.items()]
-    for verdict, wording in _WORDINGS.items():
-        found += [wording.format(names, listed(places)) for names, places in level[verdict].items()][:MOST_SENTENCES]
+def support(result: Result) -> Support:
+    """What the hardware has for this precision, whatever the framework makes of it."""
+    device = result.source.environment.device
+    return limits.support(device, result.work.precision) if device.cpu else UNKNOWN
+
+
+def outcomes(entries: list[Entry]) -> list[Outcome]:
+    """Of a program, only the whole step's."""
+    return [entry.outcome for entry in entries if entry.outcome and not entry.result.is_product_of_step]
+
+
+def gains(entries: list[Entry]) -> dict[Entry, Comparison]:
+    """Each entry against its own contender's fp32."""
+
+    def row(entry: Entry) -> tuple[object, ...]:
+        return entry.task, entry.result.source.machine, entry.result.source.contender
+
+    measured = [entry for entry in entries if entry.speed and not entry.result.is_product_of_step]
+    bases = {row(entry): entry for entry in measured if entry.result.work.precision == BASELINE}
+    pairs = ((bases.get(row(entry), entry), entry) for entry in measured)
+    return {entry: compare(base.result, entry.result) for base, entry in pairs if base is not entry}
+
+
+@dataclass(frozen=True)
+class LowerPrecisions:
+    """The fastest of each against the fastest fp32, since a poor fp32 flatters its own framework's gains."""
+
+    base: Entry
+    gains: dict[Entry, Comparison]  # the largest first
+
+
+def lower_precisions(entries: list[Entry], most: int) -> list[LowerPrecisions]:
+    """For each task and machine, up to `most`."""
+    leaders: dict[tuple[object, ...], dict[str, Entry]] = defaultdict(dict)
+    for outcome in outcomes(entries):
+        if (result := outcome.leader.result).work.precision != WIDER:
+            leaders[outcome.leader.task, result.source.machine][result.work.precision] = outcome.leader
+    found = []
+    for own in [own for own in leaders.values() if BASELINE in own and len(own) > 1][:most]:
+        base = own.pop(BASELINE)
+        ranked = sorted(own.values(), key=lambda entry: -entry.speed)
+        found.append(LowerPrecisions(base, {entry: compare(base.result, entry.result) for entry in ranked}))
     return found
 
 
-def wins(entries: list[Entry]) -> list[str]:
-    """On one machine."""
-    return _sentences([(entry, entry.outcome) for entry in entries if entry.outcome and entry.winner])
+@dataclass(frozen=True)
+class FasterCall:
+    entry: Entry
+    factor: float
 
 
-def _across_machines(entries: list[Entry]) -> list[str]:
-    plain = [entry.result for entry in entries if entry.speed and entry.result.work.owner.headline]
-    plain = [result for result in plain if is_usable(result)]
-    if len({result.source.machine for result in plain}) < 2:
+def faster_calls(entries: list[Entry]) -> list[FasterCall]:
+    """One for each contender, precision and call, where it gains the most. The largest gain comes first."""
+    found = [
+        FasterCall(entry, best / plain)
+        for entry in entries
+        if (best := entry.result.cell.best_gflops) and (plain := entry.result.gflops)
+        if not entry.result.is_product_of_step and best / plain >= 1 + WORTH_CHANGING
+    ]
+    largest: dict[tuple[object, ...], FasterCall] = {}
+    for call in sorted(found, key=lambda call: -call.factor):
+        source, work, cell = call.entry.result.source, call.entry.result.work, call.entry.result.cell
+        largest.setdefault((source.machine, source.contender, work.workload, work.precision, cell.best_call), call)
+    return list(largest.values())
+
+
+@dataclass(frozen=True)
+class MachineRatio:
+    result: Result
+    base: Machine
+    ratio: float
+
+
+def machine_ratios(entries: list[Entry]) -> list[MachineRatio]:
+    """Each machine over the first, for every contender and precision: at each one's own size, or at a named one."""
+    plain = [entry for entry in entries if entry.result.work.owner.headline and entry.result.usable]
+    if not plain:
         return []
-    top = max(plain, key=lambda result: result.speed or 0)
-    who, where = top.source.contender, top.source.machine.name
-    return [f"The highest speed is {with_unit(top.speed)}, by {who} in {top.work.precision} on {where}."]
 
+    def like(entry: Entry) -> tuple[str, str, str]:
+        return entry.result.source.contender, entry.result.work.precision, entry.item
 
-def findings(entries: list[Entry]) -> list[str]:
-    """Of a program, only the whole step is spoken of."""
-    has_steps = any(map(is_step, entries))
-    leaders: dict[Machine, list[tuple[Entry, Outcome]]] = defaultdict(list)
-    for entry in entries:
-        if entry.outcome and not (has_steps and is_part_of_step(entry)):
-            leaders[entry.result.source.machine].append((entry, entry.outcome))
-    several = len({entry.result.source.machine for entry in entries if entry.speed}) > 1
-    found = _across_machines(entries)
-    for machine in list(leaders)[:MOST_MACHINES]:
-        sentences = _sentences(leaders[machine])
-        found += [f"On {machine.name}: {' '.join(sentences)}"] if several else sentences
-    return found
+    base = plain[0].result.source.machine
+    there = {like(entry): entry.speed for entry in plain if entry.result.source.machine is base}
+    others = (entry for entry in plain if entry.result.source.machine is not base and like(entry) in there)
+    return [MachineRatio(entry.result, base, entry.speed / there[like(entry)]) for entry in others]

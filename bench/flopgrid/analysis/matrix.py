@@ -2,78 +2,85 @@
 
 from __future__ import annotations
 
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from flopgrid.analysis.results import AnyResult, CellResult, Machine, StepResult, is_usable
-from flopgrid.analysis.siblings import card_name
-from flopgrid.analysis.speedup import speedup, timed_unalike
-from flopgrid.analysis.table import Table, claim, newest
+from msgspec.structs import replace
+
+from flopgrid.analysis.compare import compare
+from flopgrid.analysis.latest import replaces
+from flopgrid.analysis.results import Machine, Result
+from flopgrid.analysis.table import Table
 from flopgrid.errors import UsageError
 from flopgrid.inputs.values import Shape, shape_text
+from flopgrid.inputs.vocabulary import Vocabulary, unique
 from flopgrid.model.outcomes import FAULTS, STATUSES_BY_WEIGHT
+from flopgrid.spec.names import FRAMEWORK
+from flopgrid.stats.stopping import WORTH_CHANGING
+from flopgrid.stats.verdict import known
 
 MOST_ITEMS = 200  # a list of more shapes is shown by its largest
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How the fastest entry of a contest stands to the others."""
+    """How the contenders stand that did the same work, on one machine and in one precision."""
 
-    verdict: str  # faster, tie or unclear
-    rivals: list[str]  # those that it does not beat; else the closest
-    lead: float  # its speed over the closest's
+    entries: list[Entry]  # fastest first
+    verdict: str  # of the fastest against all the others: faster, tie or unclear. "" if it is alone
+    level: list[Entry]  # those to choose from
+    lead: float  # the fastest's speed over the second's
+
+    @property
+    def leader(self) -> Entry:
+        return self.entries[0]
 
 
 @dataclass(slots=True, eq=False)
 class Entry:
     """One box of the matrix."""
 
-    result: AnyResult
+    result: Result
     item: str  # what tells it from the other entries of its workload: a size or a layout, or ""
     matrix_size: int = 0  # where it is in its device's own matrix. A slow kernel's result has a smaller size
-    hidden: Sequence[AnyResult] = ()  # its other sizes: the points of its curve, or the rest of a long list
-    outcome: Outcome | None = None  # only the fastest of several has one
-    is_level: bool = False  # one of several at the top, among which there is no clear winner
+    hidden: Sequence[Result] = ()  # its other sizes: the points of its curve, or the rest of a long list
+    outcome: Outcome | None = None  # only the fastest of a contest has one
 
     @property
     def speed(self) -> float:
         return self.result.speed or 0.0
 
     @property
-    def cards(self) -> Sequence[CellResult]:
-        return self.result.cards if isinstance(self.result, CellResult) else ()
-
-    @property
     def card_speeds(self) -> list[float]:
-        return [card.speed for card in self.cards if card.speed]
+        return [card.speed for card in self.result.cards if card.speed]
 
     @property
     def winner(self) -> bool:
         return self.outcome is not None and self.outcome.verdict == "faster"
 
     @property
-    def contest(self) -> tuple[object, ...]:
-        """Equal for the entries that one winner is chosen from."""
-        result = self.result
-        return result.work.workload, result.program, self.item, result.source.machine, result.work.precision
+    def task(self) -> tuple[object, ...]:
+        """Equal for entries that differ only in machine, contender and precision."""
+        return self.result.work.workload, self.result.program, self.item
 
     @property
-    def fault(self) -> str:
-        """What went wrong on another card, or at another size, than the one shown."""
+    def contest(self) -> tuple[object, ...]:
+        """Equal for the entries that one winner is chosen from."""
+        return *self.task, self.result.source.machine, self.result.work.precision
+
+    @property
+    def hidden_fault(self) -> Result | None:
+        """The worst that went wrong on another card, or at another size, than the one shown."""
         if self.result.status in FAULTS:
-            return ""
-        if card := next((card for card in self.cards if card.status in FAULTS), None):
-            return f"{card.status} on {card_name(card)}: {card.reason}"
-        if not (faults := [result for result in self.hidden if result.status in FAULTS]):
-            return ""
-        worst = min(faults, key=lambda result: STATUSES_BY_WEIGHT.index(result.status))
-        return f"{worst.status} at {worst.work.size}: {worst.reason}"
+            return None
+        faults = (result for result in (*self.result.cards, *self.hidden) if result.status in FAULTS)
+        return min(faults, key=lambda result: STATUSES_BY_WEIGHT.index(result.status), default=None)
 
 
-def _at_sizes(results: list[CellResult], sizes: Sequence[Shape]) -> list[CellResult]:
-    def shape(result: CellResult) -> Shape:
+def _at_sizes(results: list[Result], sizes: Sequence[Shape]) -> list[Result]:
+    def shape(result: Result) -> Shape:
         return result.work.operation.m, result.work.operation.n, result.work.operation.k
 
     there = dict.fromkeys(map(shape, results))
@@ -84,32 +91,19 @@ def _at_sizes(results: list[CellResult], sizes: Sequence[Shape]) -> list[CellRes
     return [result for result in results if shape(result) in sizes]
 
 
-def _newest_steps(steps: list[StepResult]) -> list[StepResult]:
-    """One for each program and precision, also where format 1 gave its attention another precision."""
-    kept: dict[tuple[object, ...], StepResult] = {}
-    for step in steps:
-        key = step.program, step.work.precision, step.source.machine, step.source.contender
-        other = kept.setdefault(key, step)
-        if claim(step) > claim(other):
-            kept[key] = step
-    return list(kept.values())
-
-
-def verdict_between(leader: Entry, rival: Entry) -> str:
-    a, b = rival.result, leader.result
-    if not (is_usable(a) and is_usable(b)) or timed_unalike(a, b) or a.tuned != b.tuned:
-        return "unclear"
-    word = speedup(a, b).verdict(b.source.margin)
-    return "unclear" if word == "slower" else word
-
-
-def _outcome(leader: Entry, rivals: list[Entry]) -> Outcome:
-    words = {rival.result.source.contender: verdict_between(leader, rival) for rival in rivals}
-    unbeaten = [name for name, word in words.items() if word != "faster"]
-    lead = leader.speed / rivals[0].speed
-    if not unbeaten:
-        return Outcome("faster", [rivals[0].result.source.contender], lead)
-    return Outcome("unclear" if "unclear" in words.values() else "tie", unbeaten, lead)
+def _outcome(contest: list[Entry]) -> Outcome:
+    """With no winner, the choice is open down to the slowest that is not beaten, or is beaten by little."""
+    leader, *rivals = entries = sorted(contest, key=lambda entry: -entry.speed)
+    if not rivals:
+        return Outcome(entries, "", entries, 1)
+    found = [compare(rival.result, leader.result) for rival in rivals]
+    verdicts = [comparison.verdict for comparison in found]
+    if set(verdicts) == {"faster"}:
+        return Outcome(entries, "faster", [leader], found[0].ratio.value)
+    unbeaten = [rival.speed for rival, verdict in zip(rivals, verdicts, strict=True) if verdict != "faster"]
+    slowest = min(leader.speed / (1 + WORTH_CHANGING), *unbeaten)
+    verdict = "tie" if set(verdicts) <= {"faster", "tie"} else "unclear"
+    return Outcome(entries, verdict, [entry for entry in entries if entry.speed >= slowest], found[0].ratio.value)
 
 
 def _judge(entries: list[Entry]) -> None:
@@ -117,49 +111,47 @@ def _judge(entries: list[Entry]) -> None:
     for entry in entries:
         if entry.speed:
             contests[entry.contest].append(entry)
-    for contest in contests.values():
-        leader, *rivals = sorted(contest, key=lambda entry: -entry.speed)
-        if rivals:
-            leader.outcome = _outcome(leader, rivals)
-            for entry in contest if not leader.winner else ():
-                entry.is_level = entry is leader or entry.result.source.contender in leader.outcome.rivals
+    for outcome in map(_outcome, contests.values()):
+        outcome.leader.outcome = outcome
 
 
-def _matrix_sizes(cells: list[CellResult]) -> dict[Machine, int]:
+def _matrix_sizes(cells: list[Result]) -> dict[Machine, int]:
     """Each machine's, in its newest run."""
-    own = sorted((result for result in cells if result.cell.matrix_size), key=lambda result: result.time)
+    own = sorted((result for result in cells if result.cell.matrix_size), key=lambda result: result.cell.time)
     return {result.source.machine: result.cell.matrix_size for result in own}
 
 
-def _matrix_size(result: CellResult, sizes: dict[Machine, int]) -> int:
+def _matrix_size(result: Result, sizes: dict[Machine, int]) -> int:
     """A size that was named belongs to the device's matrix if it is that matrix's own."""
     operation, size = result.work.operation, sizes.get(result.source.machine, 0)
     is_own = result.work.owner.headline and operation.m == operation.n == operation.k == size
     return size if result.cell.matrix_size or is_own else 0
 
 
-def _row(result: AnyResult) -> tuple[object, ...]:
+def _row(result: Result) -> tuple[object, ...]:
     source, work = result.source, result.work
     return work.workload, work.operation.layout, source.machine, work.precision, source.contender, source.framework
 
 
-def _entries(cells: list[CellResult]) -> list[Entry]:
-    sizes, in_matrix = _matrix_sizes(cells), dict[tuple[object, ...], Entry]()
+def _entries(cells: list[Result], sizes: dict[Machine, int]) -> list[Entry]:
+    in_matrix: dict[tuple[object, ...], Entry] = {}
     named, curves = [], defaultdict(list)
     for result in cells:
-        if result.stage == "curve":
+        if size := _matrix_size(result, sizes):
+            other = in_matrix.setdefault(_row(result), Entry(result, result.work.operation.layout, size))
+            if other.result is not result:  # a slow kernel's size, or the matrix's, has changed
+                old, new = sorted((other.result, result), key=lambda result: result.cell.time)
+                other.result = new if replaces(new, old) else old
+        elif result.cell.stage == "curve":
             curves[_row(result), result.source.run].append(result)
-        elif not (size := _matrix_size(result, sizes)):
+        else:
             named.append(result)
-        elif _row(result) not in in_matrix or claim(result) >= claim(in_matrix[_row(result)].result):
-            in_matrix[_row(result)] = Entry(result, result.work.operation.layout, size)
-    for row, entry in in_matrix.items():
+    for row, entry in in_matrix.items() if curves else ():
         entry.hidden = curves[row, entry.result.source.run]
-    rows = dict.fromkeys(map(_row, cells))
-    return [*(in_matrix[row] for row in rows if row in in_matrix), *_case_by_case(newest(named))]
+    return [*in_matrix.values(), *_case_by_case(named)]
 
 
-def _case_by_case(cells: list[CellResult]) -> list[Entry]:
+def _case_by_case(cells: list[Result]) -> list[Entry]:
     cases = Counter(work.workload for work in {result.work for result in cells})
     entries, long_lists = [], defaultdict(list)
     for result in cells:
@@ -173,19 +165,43 @@ def _case_by_case(cells: list[CellResult]) -> list[Entry]:
     return entries
 
 
+def _average_epochs(entries: list[Entry]) -> None:
+    """An imported log's figure is its mean epoch, since every epoch is paid for. The first is slower than the rest, so
+    the mean is of the epochs that all logs of the workload have."""
+    logs = {entry: known(entry.result.times) for entry in entries if entry.result.cell.schedule == "imported"}
+    for entry, epochs in logs.items():
+        if epochs and (rules := entry.result.work.rules):
+            count = min(len(its) for other, its in logs.items() if its and other.task == entry.task)
+            cell, mean = entry.result.cell, statistics.fmean(epochs[:count])
+            low, high = (end * mean / cell.interval[0] for end in cell.interval[1:])
+            cell = replace(cell, median_s=mean, low_s=low, high_s=high, details=replace(cell.details, epochs=count))
+            entry.result = replace(entry.result, cell=cell, speed=rules.speed(entry.result.work.operation, mean))
+
+
+def selected(table: Table, frameworks: Sequence[str], precisions: Sequence[str]) -> Table:
+    """With only what stands of these frameworks or contenders, and in these precisions. None means all."""
+    sources = dict.fromkeys(result.source for result in table.standing)
+    there = unique(name for source in sources for name in (source.framework, source.contender))
+    spelt = Vocabulary("framework", there, {word: name for word, name in FRAMEWORK.aliases.items() if name in there})
+    names = set(map(spelt, frameworks)) or set(there)
+    kept = [result for result in table.standing if {result.source.framework, result.source.contender} & names]
+    if precisions:
+        kept = [result for result in kept if result.work.precision in precisions and not result.is_product_of_step]
+        kept = [*dict.fromkeys(product for result in kept for product in result.products.values()), *kept]
+    if not kept:
+        have = ", ".join(unique(result.work.precision for result in table.standing))
+        raise UsageError(f"no run has those frameworks in {', '.join(precisions)}. The precisions here: {have}")
+    return Table(table.runs, kept)
+
+
 def matrix(table: Table, sizes: Sequence[Shape] = ()) -> list[Entry]:
     """Each device's own matrix, then all else case by case. With `sizes`, every cell that has one of those."""
+    cells = [result for result in table.standing if not result.step]
     if sizes:
-        entries = [Entry(result, result.work.size) for result in _at_sizes(newest(table.cells), sizes)]
+        entries = [Entry(result, result.work.size) for result in _at_sizes(cells, sizes)]
     else:
-        entries = [*_entries(table.cells), *(Entry(step, step.work.size) for step in _newest_steps(table.steps))]
+        steps = (Entry(result, result.work.size) for result in table.standing if result.step)
+        entries = [*_entries(cells, _matrix_sizes(table.results)), *steps]
+    _average_epochs(entries)
     _judge(entries)
     return entries
-
-
-def is_step(entry: Entry) -> bool:
-    return isinstance(entry.result, StepResult)
-
-
-def is_part_of_step(entry: Entry) -> bool:
-    return isinstance(entry.result, CellResult) and entry.result.program is not None

@@ -34,7 +34,7 @@ class Pricing:
             own = machine.platform
             if own and platforms[own] > 1:
                 own = f"{own} {machine.device}"
-            names = [own, machine.platform, machine.long_name, machine.hardware, source.environment.device.name]
+            names = [own, machine.platform, machine.name, machine.hardware, source.environment.device.name]
             if entry := catalogue().find(machine.hardware):
                 names += entry.every_name
             if devices[machine.device] == 1:

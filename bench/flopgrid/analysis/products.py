@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from flopgrid.analysis.export import Export, Value
 from flopgrid.errors import UsageError
 from flopgrid.spec.keys import Spec
 from flopgrid.workloads.builtin.products import Product
@@ -23,22 +21,6 @@ class Listed:
     def precision(self) -> str:
         """Only where a file gave it one."""
         return self.part.operation.precision if self.program.own_precisions else ""
-
-
-COLUMNS: dict[str, Callable[[Listed], Value]] = {
-    "workload": lambda row: row.program.workload,
-    "label": lambda row: row.part.label,
-    "role": lambda row: row.part.role,
-    "m": lambda row: row.part.operation.m,
-    "n": lambda row: row.part.operation.n,
-    "k": lambda row: row.part.operation.k,
-    "batch": lambda row: row.part.operation.batch,
-    "count": lambda row: row.part.count,
-    "layout": lambda row: row.part.operation.layout,
-    "precision": lambda row: row.precision,
-    "flops": lambda row: row.part.flops,
-    "share": lambda row: row.share,
-}
 
 
 def _as_program(name: str, spec: Spec) -> Program | None:
@@ -60,7 +42,3 @@ def products(spec: Spec) -> list[Listed]:
         total = sum(part.flops for part in parts)
         rows += [Listed(program, part, part.flops / total) for part in parts]
     return rows
-
-
-def products_export(rows: list[Listed]) -> Export:
-    return Export.of(rows, COLUMNS)

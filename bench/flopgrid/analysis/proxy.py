@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from flopgrid.analysis.compare import compare
 from flopgrid.analysis.matrix import Entry
-from flopgrid.analysis.results import is_usable
-from flopgrid.analysis.speedup import speedup
-from flopgrid.analysis.words import counted, listed, times
 from flopgrid.stats.verdict import Speedup
 
 HOLDS = 1.25  # the two ratios differ by no more than this factor
@@ -33,6 +31,10 @@ class ProxyCheck:
     a_share: float  # the model's FLOP/s over a's best matmul
     b_share: float
     held_fixed: str
+
+    @property
+    def gap(self) -> float:
+        return _gap(self.predicted, self.measured)
 
 
 def _gap(predicted: float, measured: float) -> float:
@@ -76,7 +78,7 @@ def _checks(
                 b=b[axis],
                 predicted=predicted,
                 measured=measured,
-                verdict=_verdict(predicted, measured, speedup(trained[a].result, trained[b].result)),
+                verdict=_verdict(predicted, measured, compare(trained[a].result, trained[b].result).ratio),
                 a_share=(trained[a].result.gflops or 0) / matmul[a],
                 b_share=(trained[b].result.gflops or 0) / matmul[b],
                 held_fixed=", ".join(fixed),
@@ -86,32 +88,11 @@ def _checks(
 def proxy_check(entries: list[Entry]) -> list[ProxyCheck]:
     matmul: dict[Choice, float] = {}
     for entry in entries:
-        if is_usable(entry.result) and entry.result.work.owner.headline:
+        if entry.result.usable and entry.result.work.owner.headline:
             matmul[_choice(entry)] = max(entry.speed, matmul.get(_choice(entry), 0))
     models: dict[str, dict[Choice, Entry]] = defaultdict(dict)
     for entry in entries:
-        if is_usable(entry.result) and entry.result.work.operation.model and _choice(entry) in matmul:
+        if entry.result.usable and entry.result.work.operation.model and _choice(entry) in matmul:
             models[entry.result.work.workload][_choice(entry)] = entry
     several = len({entry.result.source.machine for entry in entries}) > 1
     return [check for model, trained in models.items() for check in _checks(model, trained, matmul, several)]
-
-
-def _finding(between: str, checks: list[ProxyCheck]) -> str:
-    holding = Counter(check.verdict for check in checks)["holds"]
-    text = f"Between {between}, matmul predicts training in {holding} of {counted(len(checks), 'comparison')}"
-    failing = {check.model for check in checks if check.verdict != "holds"}
-    if always := [check.model for check in checks if check.model not in failing]:
-        text += f" (always for {listed(always)})"
-    if wrong := [check for check in checks if check.verdict == "misleads"]:
-        worst = max(wrong, key=lambda check: _gap(check.predicted, check.measured))
-        text += (
-            f", and misleads in {len(wrong)} ({listed((check.model for check in wrong), 8)}). The worst is "
-            f"{worst.model} ({worst.held_fixed}): matmul puts {worst.b} at {times(worst.predicted)} {worst.a}, "
-            f"and training at {times(worst.measured)}"
-        )
-    return text + "."
-
-
-def proxy_findings(checks: list[ProxyCheck]) -> list[str]:
-    axes = dict.fromkeys(check.between for check in checks)
-    return [_finding(between, [check for check in checks if check.between == between]) for between in axes]

@@ -3,42 +3,43 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from types import MappingProxyType
+
+import msgspec
 
 from flopgrid.devices import limits
 from flopgrid.devices.catalogue import catalogue
 from flopgrid.devices.kind import Peak, Traits
-from flopgrid.model.outcomes import FAULTS, Status
+from flopgrid.model.messages import POWER_CAP
+from flopgrid.model.outcomes import Status
 from flopgrid.stats import crowding, verdict
 from flopgrid.stats.verdict import Interval, Times
 from flopgrid.store.read import Run
-from flopgrid.store.records import Cell, Environment, Stage, unpack_rounds
+from flopgrid.store.records import Cell, Environment, unpack_rounds
 from flopgrid.workloads.case import Case
 from flopgrid.workloads.operation import Operation, OperationKind, Unit
 from flopgrid.workloads.programs.program import Part, Program, Step
 from flopgrid.workloads.workload import Workload
 
 WHOLE_STEP = "whole step"  # a step's size
-OVERHEAD_SHARE = 0.25  # of a call's time that an empty call takes, from which the cell says little about arithmetic
+_OVERHEAD_SHARE = 0.25  # of a call's time that an empty call takes
 _IMPORTED_DRIFT = 0.1  # assumed, as for an accelerator: a log does not say what it ran on
 _NO_OPERATION = Operation()
 
 
 @dataclass(slots=True, eq=False)
 class Machine:
-    """One device under one name: a column of the matrix."""
+    """One device under one name."""
 
     name: str
     device: str  # like cuda:1
     hardware: str
     platform: str
     traits: Traits | None  # None for imported logs
-    measured_gbps: float | None = None  # its best memory bandwidth in these runs
-    long_name: str = field(init=False)  # a page shortens `name`
-
-    def __post_init__(self) -> None:
-        self.long_name = self.name
+    measured_gbps: float | None = None  # its best memory bandwidth, among the results that are shown
 
     @property
     def short_name(self) -> str:
@@ -124,32 +125,93 @@ class KnownProgram:
     title: str = ""  # tells it from the others of its workload; "" if there are none
 
 
-@dataclass(slots=True, eq=False)
-class Result:
+class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
+    """One contender's outcome for one piece of work. A step is made of several products, and a cell of one: itself."""
+
     source: Source
     work: Work
-    status: Status
-    reason: str
-    time: str
-    program: KnownProgram | None
-    interval: Interval | None  # seconds; only for `ok`
-    flops: float
-    speed: float | None  # in the work's unit
+    cell: Cell  # for a step, one that sums up its products' cells
+    speed: float | None  # in the work's unit. Only `ok` has one
+    program: KnownProgram | None = None  # that it is a step of, or a product of
+    part: Part | None = None  # a product's place in its program, or in a list of shapes
+    step: Step | None = None
+    products: Mapping[Operation, Result] = MappingProxyType({})  # those of the step that are in its run
+    scaling_efficiency: float | None = None  # its speed on d devices over d times the speed on one
+    cards: Sequence[Result] = ()  # where like cards were measured together, each one's result
+
+    @property
+    def status(self) -> Status:
+        return self.cell.status
+
+    @property
+    def is_product_of_step(self) -> bool:
+        return self.program is not None and self.step is None
+
+    @property
+    def crowded(self) -> bool:
+        """Whether other work took its cores. Logical devices start threads beyond any count, so they cannot tell."""
+        is_crowded = crowding.is_crowded(self.cell.other_cores, self.source.environment.threads)
+        return is_crowded and self.source.machine.is_host and not self.work.spreads
+
+    @property
+    def unfinished(self) -> bool:
+        return self.cell.stage == "partial"
+
+    @property
+    def usable(self) -> bool:
+        """Whether advice may rest on its speed."""
+        return bool(self.speed) and not self.crowded and not self.unfinished
 
     @property
     def was_tried(self) -> bool:
-        return self.status == "ok" or self.status in FAULTS
+        """Whether its status tells of the contender, and not of what the run lacked or left out."""
+        return self.status != "unavailable" and (self.status != "too_slow" or self.cell.cause == "timeout")
+
+    # Its time
+
+    @property
+    def interval(self) -> Interval | None:
+        return self.cell.interval if self.speed else None
 
     @property
     def median_s(self) -> float | None:
-        return self.interval[0] if self.interval else None
+        return self.cell.median_s if self.speed else None
+
+    @cached_property
+    def times(self) -> Times:
+        """Seconds for one call, by round. A step has them only if its products were all in one race."""
+        if self.step is None:
+            return verdict.round_times(unpack_rounds(self.cell.rounds))
+        totals: list[float | None] = []
+        for times in zip(*(self.products[part.operation].times for part in self.step.parts), strict=False):
+            each = [part.count * time for part, time in zip(self.step.parts, times, strict=True) if time is not None]
+            totals.append(sum(each) if len(each) == len(times) else None)
+        return totals
+
+    @property
+    def epoch_s(self) -> float | None:
+        """For a training step, the time that the model's data set would take."""
+        samples = self.cell.details.epoch_samples
+        return samples / self.speed if samples and self.speed else None
+
+    def share_of(self, part: Part) -> float | None:
+        """The share of the step's time that this product takes."""
+        product = self.products.get(part.operation)
+        return part.count * product.median_s / self.median_s if self.median_s and product and product.median_s else None
+
+    # Its speed, beside the hardware's
 
     def gflops_at(self, end: int) -> float | None:
-        return self.flops / self.interval[end] / 1e9 if self.interval and self.flops else None
+        return self.cell.flops / self.cell.interval[end] / 1e9 if self.speed and self.cell.flops else None
 
     @property
     def gflops(self) -> float | None:
         return self.gflops_at(0)
+
+    @property
+    def gbps(self) -> float | None:
+        moved = self.work.operation.bytes
+        return moved / self.median_s / 1e9 if self.median_s and moved else None
 
     @property
     def peak_gflops(self) -> float | None:
@@ -167,31 +229,11 @@ class Result:
         gflops, peak = self.gflops, self.peak_gflops
         return gflops / peak if gflops and peak else None
 
-
-@dataclass(slots=True, eq=False)
-class CellResult(Result):
-    cell: Cell
-    part: Part | None  # its place in a program, or in a list of shapes
-    scaling_efficiency: float | None = None  # its speed on d devices over d times the speed on one
-    cards: Sequence[CellResult] = ()  # where like cards were measured together: each one's result, this one's too
-    _times: Times | None = None
-
-    @property
-    def times(self) -> Times:
-        """Seconds for one call, by round."""
-        if self._times is None:
-            self._times = verdict.round_times(unpack_rounds(self.cell.rounds))
-        return self._times
-
-    @property
-    def gbps(self) -> float | None:
-        moved = self.work.operation.bytes
-        return moved / self.interval[0] / 1e9 if self.interval and moved else None
-
     @property
     def intensity(self) -> float | None:
         """Operations per byte."""
-        return self.flops / self.work.operation.bytes if self.flops and self.work.has_flops else None
+        is_known = self.cell.flops and self.work.has_flops and not self.step
+        return self.cell.flops / self.work.operation.bytes if is_known else None
 
     @property
     def stayed_in_cache(self) -> bool:
@@ -202,17 +244,12 @@ class CellResult(Result):
         return self.work.operation.bytes < cpu.likely_cache_bytes
 
     @property
-    def flatters_a_step(self) -> bool:
-        """Whether its time is that of reading weights, from where a real step would not find them."""
-        return self.stayed_in_cache and self.work.operation.is_thin
-
-    @property
     def bound(self) -> str:
         """What limits it: overhead, memory or compute. "" if that cannot be told."""
         traits, intensity = self.source.machine.traits, self.intensity
-        if not self.interval or not traits:
+        if not self.median_s or not traits:
             return ""
-        if (self.cell.empty_call_s or 0) >= OVERHEAD_SHARE * self.interval[0]:
+        if self.is_overhead:
             return "overhead"
         if self.work.rules and self.work.rules.is_roof:
             return "memory"
@@ -224,96 +261,11 @@ class CellResult(Result):
         return "compute" if intensity >= traits.compute_bound_intensity else ""
 
     @property
-    def arithmetic(self) -> str:
-        return self.cell.arithmetic
+    def at_its_power_limit(self) -> bool:
+        """Whether nothing held a card's clock down but the limit that it came with, as in any heavy work."""
+        return self.cell.details.throttled == [POWER_CAP] and not self.source.environment.device.is_capped
 
     @property
-    def race(self) -> str:
-        return self.cell.race
-
-    @property
-    def stage(self) -> Stage:
-        return self.cell.stage
-
-    @property
-    def crowded(self) -> bool:
-        """Whether other work took its cores. Logical devices start threads beyond any count, so they cannot tell."""
-        is_crowded = crowding.is_crowded(self.cell.other_cores, self.source.environment.threads)
-        return is_crowded and self.source.machine.is_host and not self.work.spreads
-
-    @property
-    def tuned(self) -> bool:
-        return self.cell.tuned
-
-    @property
-    def best_s(self) -> float | None:
-        """With its best call, if it has one."""
-        return self.flops / self.cell.best_gflops / 1e9 if self.cell.best_gflops else self.median_s
-
-    @property
-    def epoch_s(self) -> float | None:
-        """For a training step, the time that the model's data set would take."""
-        samples = self.cell.details.epoch_samples
-        return samples / self.speed if samples and self.speed else None
-
-
-@dataclass(slots=True, eq=False)
-class StepResult(Result):
-    """A program's products in one run, each times its count. With a product missing, it has no time."""
-
-    step: Step
-    products: dict[Operation, CellResult]
-
-    @property
-    def arithmetic(self) -> str:
-        """Of its weights' products, which are in the step's own precision."""
-        own = (found for found in self.products.values() if found.work.precision == self.work.precision)
-        return next((found.arithmetic for found in own), "") if self.interval else ""
-
-    @property
-    def race(self) -> str:
-        """The one that all its products were in; "" if there were several."""
-        races = {product.race for product in self.products.values()}
-        return races.pop() if len(races) == 1 else ""
-
-    @property
-    def times(self) -> Times:
-        """Seconds for the step, by round of that race."""
-        totals: list[float | None] = []
-        for times in zip(*(self.products[part.operation].times for part in self.step.parts), strict=False):
-            each = [part.count * time for part, time in zip(self.step.parts, times, strict=True) if time is not None]
-            totals.append(sum(each) if len(each) == len(times) else None)
-        return totals
-
-    @property
-    def stage(self) -> Stage:
-        """Of its least well measured product."""
-        stages = {product.stage for product in self.products.values()}
-        return "partial" if "partial" in stages else min(stages)
-
-    @property
-    def tuned(self) -> bool:
-        return any(product.tuned for product in self.products.values())
-
-    @property
-    def best_s(self) -> float | None:
-        return self.step.total(lambda operation: self.products[operation].best_s or 0) if self.interval else None
-
-    @property
-    def crowded(self) -> bool:
-        return any(product.crowded for product in self.products.values())
-
-    def share_of(self, part: Part) -> float | None:
-        """Of the step's time."""
-        product = self.products.get(part.operation)
-        if not self.interval or not product or not product.interval:
-            return None
-        return part.count * product.interval[0] / self.interval[0]
-
-
-AnyResult = CellResult | StepResult
-
-
-def is_usable(result: AnyResult) -> bool:
-    """Whether a verdict or advice may rest on its speed."""
-    return bool(result.speed) and not result.crowded and result.stage != "partial"
+    def is_overhead(self) -> bool:
+        """Whether so much of its time is the cost of a call that it says little of arithmetic."""
+        return bool(self.median_s and (self.cell.empty_call_s or 0) >= _OVERHEAD_SHARE * self.median_s)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from flopgrid.analysis.results import WHOLE_STEP, CellResult, KnownProgram, StepResult, Work
+from flopgrid.analysis.results import WHOLE_STEP, KnownProgram, Result, Work
+from flopgrid.model.outcomes import FAULTS
 from flopgrid.model.precisions import PRECISIONS
 from flopgrid.store.read import Run
+from flopgrid.store.records import Cell
 from flopgrid.workloads.case import Case
 from flopgrid.workloads.operation import Operation
 from flopgrid.workloads.programs.program import Part, Program, Step
@@ -28,9 +30,9 @@ class RunPrograms:
     places: dict[Work, tuple[KnownProgram | None, Part]] = field(default_factory=dict)
     steps: list[_PlannedStep] = field(default_factory=list)
 
-    def totals(self, cells: list[CellResult]) -> list[StepResult]:
+    def totals(self, cells: list[Result]) -> list[Result]:
         """A step is made of one run's cells, so that a later run that was cut short takes nothing from it."""
-        own: dict[KnownProgram, dict[tuple[object, ...], dict[Operation, CellResult]]] = {}
+        own: dict[KnownProgram, dict[tuple[object, ...], dict[Operation, Result]]] = {}
         for cell in cells:
             if cell.program:
                 who = cell.source.host, cell.source.machine, cell.source.contender
@@ -44,22 +46,47 @@ class RunPrograms:
         return results
 
 
-def _total(planned: _PlannedStep, products: dict[Operation, CellResult]) -> StepResult:
-    step, cells = planned.step, list(products.values())
-    time, flops = max(cell.time for cell in cells), step.total(lambda operation: operation.flops)
-    result = StepResult(
-        cells[0].source, planned.work, "ok", "", time, planned.program, None, flops, None, step, products
+def _total(planned: _PlannedStep, products: dict[Operation, Result]) -> Result:
+    """With a product missing, a step has no time."""
+    step, results = planned.step, list(products.values())
+    cells, first = [result.cell for result in results], results[0].cell
+    races, stages = {cell.race for cell in cells}, {cell.stage for cell in cells}
+    total = Cell(
+        *(first.contender, first.framework, first.device, first.hardware, first.case),
+        status="ok",
+        time=max(cell.time for cell in cells),
+        flops=step.total(lambda operation: operation.flops),
+        race=first.race if len(races) == 1 else "",
+        stage="partial" if "partial" in stages else min(stages),
+        tuned=any(cell.tuned for cell in cells),
+        other_cores=max(cell.other_cores or 0 for cell in cells),
     )
-    if gaps := [cell for cell in cells if cell.status != "ok"]:
-        gap = next((cell for cell in gaps if cell.was_tried), gaps[0])  # a fault before any other gap
-        result.status, result.reason = gap.status, f"at {gap.work.size}, {gap.reason}"
+    if gaps := [result for result in results if not result.speed]:
+        gap = next((result for result in gaps if result.status in FAULTS), gaps[0])
+        total.status, total.cause, total.reason = gap.status, gap.cell.cause, f"at {gap.work.size}, {gap.cell.reason}"
     elif len(products) < len(step.parts):
-        result.status = "unavailable"
-        result.reason = f"only {len(products)} of its {len(step.parts)} products are in the run"
+        total.status = "unavailable"
+        total.reason = f"only {len(products)} of its {len(step.parts)} products are in the run"
     else:
-        median, low, high = (step.total(lambda op, end=end: products[op].cell.interval[end]) for end in range(3))  # type: ignore[misc]
-        result.interval, result.speed = (median, low, high), flops / median / 1e9
-    return result
+        _add_times(total, step, {operation: result.cell for operation, result in products.items()})
+    speed = total.flops / total.median_s / 1e9 if total.median_s else None
+    return Result(results[0].source, planned.work, total, speed, planned.program, step=step, products=products)
+
+
+def _add_times(total: Cell, step: Step, cells: dict[Operation, Cell]) -> None:
+    """Its best call is the one that saves it the most, and its best speed is with every product's."""
+
+    def saved_s(part: Part) -> float:
+        cell = cells[part.operation]
+        return part.count * (cell.interval[0] - cell.flops / cell.best_gflops / 1e9) if cell.best_gflops else 0
+
+    total.median_s, total.low_s, total.high_s = (
+        sum(part.count * cells[part.operation].interval[end] for part in step.parts) for end in range(3)
+    )
+    total.arithmetic = next(cell.arithmetic for op, cell in cells.items() if op.precision == step.precision)
+    if all_saved_s := sum(map(saved_s, step.parts)):
+        total.best_call = cells[max(step.parts, key=saved_s).operation].best_call
+        total.best_gflops = total.flops / (total.interval[0] - all_saved_s) / 1e9
 
 
 class Programs:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import cached_property
 
-from flopgrid.analysis import scaling, siblings
-from flopgrid.analysis.results import AnyResult, CellResult, Machine, Source, StepResult, Work, is_usable
+from msgspec.structs import replace
+
+from flopgrid.analysis import siblings
+from flopgrid.analysis.latest import standing
+from flopgrid.analysis.results import Machine, Result, Source, Work
 from flopgrid.analysis.steps import Programs, RunPrograms
 from flopgrid.devices.device import Device
 from flopgrid.devices.kinds import kind_of
@@ -16,26 +19,30 @@ from flopgrid.store.read import Run
 from flopgrid.store.records import IMPORTED, Cell, Environment
 from flopgrid.workloads.case import Case
 
-R = TypeVar("R", bound=AnyResult)
 _NOWHERE = Environment("", Device(""))
 
 
 @dataclass
 class Table:
-    """One result for each cell and run, and for each step and run."""
-
     runs: list[Run]
-    cells: list[CellResult]
-    steps: list[StepResult]
+    results: list[Result]  # one for each cell and run, and for each step and run
 
     @property
-    def every_cell(self) -> list[CellResult]:
-        """In `cells`, one result stands for the like cards of a host."""
+    def cells(self) -> list[Result]:
+        """One of them stands for the like cards of a host."""
+        return [result for result in self.results if not result.step]
+
+    @property
+    def every_cell(self) -> list[Result]:
         return [card for result in self.cells for card in result.cards or [result]]
 
-    def only(self, machines: set[Machine]) -> Table:
-        cells = [found for found in self.cells if found.source.machine in machines]
-        return Table(self.runs, cells, [found for found in self.steps if found.source.machine in machines])
+    @cached_property
+    def standing(self) -> list[Result]:
+        """Those that later runs have not put out of date."""
+        return standing(self.results)
+
+    def only(self, test: Callable[[Result], bool]) -> Table:
+        return Table(self.runs, list(filter(test, self.results)))
 
 
 def _contender(cell: Cell, run: Run, environment: Environment) -> str:
@@ -75,14 +82,17 @@ class TableMaker:
 
     def table(self, runs: list[Run]) -> Table:
         self._runs += runs
-        table = Table(runs, [], [])
+        cells, steps = [], []
         for run in runs:
             programs = self._programs.of_run(run, self._work)
-            cells = self._cells(run, programs)
-            scaling.add_efficiency(cells)
-            table.cells += cells
-            table.steps += programs.totals(cells)
-        return table
+            own = _with_efficiency(self._cells(run, programs))
+            cells += own
+            steps += programs.totals(own)
+        roofs = [result for result in cells if result.work.rules and result.work.rules.is_roof]
+        for result in standing(roofs):
+            if result.speed and result.usable:
+                result.source.machine.measured_gbps = max(result.speed, result.source.machine.measured_gbps or 0)
+        return Table(runs, [*cells, *steps])
 
     def _work(self, case: Case) -> Work:
         if case not in self._works:
@@ -100,11 +110,9 @@ class TableMaker:
             contender, cell.framework, machine, run, environment, cell.host, cell.price, environment.clock_ghz
         )
 
-    def _cells(self, run: Run, programs: RunPrograms) -> list[CellResult]:
-        """Where the run has a cell twice, as after a resume, its later line counts."""
+    def _cells(self, run: Run, programs: RunPrograms) -> list[Result]:
         sources: dict[tuple[object, ...], Source] = {}
-        results: dict[tuple[object, ...], CellResult] = {}
-        shared = _shared_columns(run)
+        results, shared = [], _shared_columns(run)
         for cell in run.cells:
             place = cell.contender, cell.environment, cell.device, cell.hardware, cell.platform, cell.host, cell.price
             if (source := sources.get(place)) is None:
@@ -112,53 +120,34 @@ class TableMaker:
             work = self._by_identity.get(id(cell.case))
             if work is None:
                 work = self._by_identity[id(cell.case)] = self._work(cell.case)
-            key = cell.host, cell.device, cell.contender, source.machine, work
-            if not cell.stage and cell.status == "ok":  # rows of older runs keep the order that they always had
-                results.pop(key, None)
-            results[key] = _result(cell, source, work, programs)
+            assert work.rules is not None
+            speed = work.rules.speed(work.operation, cell.interval[0]) if cell.status == "ok" else None
+            results.append(Result(source, work, cell, speed, *programs.places.get(work, (None, None))))
         # Workers measure the clock as they start, side by side: the highest reading is the undisturbed one.
+        clocks: dict[Machine, float] = defaultdict(float)
         for source in sources.values():
-            readings = [
-                other.environment.clock_ghz or 0 for other in sources.values() if other.machine is source.machine
-            ]
-            source.clock_ghz = max(readings) or None
-        return siblings.merged(list(results.values())) if shared else list(results.values())
+            clocks[source.machine] = max(clocks[source.machine], source.environment.clock_ghz or 0)
+        for source in sources.values():
+            source.clock_ghz = clocks[source.machine] or None
+        return siblings.merged(results) if shared else results
 
 
-def _result(cell: Cell, source: Source, work: Work, programs: RunPrograms) -> CellResult:
-    program, part = programs.places.get(work, (None, None))
-    interval = speed = None
-    if cell.status == "ok":  # only that carries a speed, whatever a file says
-        assert work.rules is not None
-        interval = cell.interval
-        speed = work.rules.speed(work.operation, interval[0])
-        if work.rules.is_roof:
-            source.machine.measured_gbps = max(speed, source.machine.measured_gbps or 0)
-    return CellResult(
-        source, work, cell.status, cell.reason, cell.time, program, interval, cell.flops, speed, cell, part
-    )
+def _with_efficiency(results: list[Result]) -> list[Result]:
+    """Of one run. Work that is spread over devices is set against the same work on one."""
+
+    def series(result: Result) -> tuple[object, ...]:
+        source, work, operation = result.source, result.work, result.work.operation
+        return source.machine, source.contender, work.workload, work.precision, operation.m, operation.n, operation.k
+
+    spread = [result for result in results if result.work.spreads and result.speed and result.work.has_flops]
+    on_one = {series(result): result.speed for result in spread if result.work.operation.devices == 1}
+    found = {
+        result: replace(result, scaling_efficiency=result.speed / (alone * result.work.operation.devices))
+        for result in spread
+        if result.speed and (alone := on_one.get(series(result)))
+    }
+    return [found.get(result, result) for result in results] if found else results
 
 
 def table_of(runs: list[Run]) -> Table:
     return TableMaker().table(runs)
-
-
-def claim(result: AnyResult) -> tuple[bool, bool, str]:
-    """Of two measurements of one thing, the one with the higher claim is shown."""
-    return result.was_tried, result.status != "ok" or is_usable(result), result.time
-
-
-def newest(results: Sequence[R]) -> list[R]:
-    """Each result once. The newest measurement counts, but a later run that did not try it, did not finish it or was
-    crowded does not hide a sound one."""
-    kept: dict[tuple[object, ...], R] = {}
-    for result in results:
-        source = result.source
-        key = source.contender, source.framework, source.machine, result.work, result.program
-        other = kept.get(key)
-        if other is None:
-            kept[key] = result
-        elif claim(result) >= claim(other):
-            del kept[key]
-            kept[key] = result
-    return list(kept.values())

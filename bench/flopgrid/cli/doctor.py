@@ -1,8 +1,4 @@
-"""What this machine can run, and how to get the rest.
-
-With --verify, a real run on every card. It exits 1 if one is wrong, slow or too hot, and leaves one file to attach to
-a bug report.
-"""
+"""The command that says what this machine can run, and its self-test."""
 
 from __future__ import annotations
 
@@ -14,7 +10,7 @@ from functools import partial
 from flopgrid.cli import options
 from flopgrid.devices.detect import ALL, detect
 from flopgrid.devices.kinds import device_kinds, kind_of
-from flopgrid.display.remarks import tell
+from flopgrid.display.remarks import tell, warn
 from flopgrid.files import write_whole
 from flopgrid.spec.keys import Spec
 from flopgrid.workloads.builtin.products import MATMUL
@@ -25,11 +21,14 @@ _ON_A_CPU = {"sizes": "512", "rounds": 3, "budget": 10}
 _ON_CARDS = {"workloads": MATMUL.name}  # at their own size, and for long enough to heat them
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def doctor(parser: argparse.ArgumentParser) -> options.Execute:
+    """What this machine can run, and how to get the rest. With --verify, a real run on every card. It exits 1 if one is
+    wrong, slow or too hot, and leaves one file to attach to a bug report."""
     options.add_spec(parser, ("framework", "device"))
     options.add_runtime(parser)
     options.add_out(parser)
     parser.add_argument("--verify", action="store_true", help="run every framework and precision, on every card")
+    return _doctor
 
 
 def _is_card(name: str) -> bool:
@@ -49,37 +48,37 @@ def _with_every_card(args: argparse.Namespace) -> tuple[str, ...]:
 
 
 def _verify(args: argparse.Namespace, spec: Spec, machine: Callable[[], Iterable[str]]) -> int:
-    from flopgrid.analysis.table import table_of
-    from flopgrid.cli import measure, output
+    from flopgrid import operations
+    from flopgrid.cli import measure
     from flopgrid.display import checkup
-    from flopgrid.display.summary import Summary
+    from flopgrid.display.output import print_lines
 
     outcome = measure.start(args, spec)
     code = measure.conclude(outcome, show=False)
     if outcome.interrupted:
         return code
-    (run,) = output.read([outcome.folder])
-    summary = Summary.of(table_of([run]))
+    summary = operations.matrix([outcome.folder], warn)
+    (run,) = summary.table.runs
     is_absent = any(cell.status == "unavailable" for cell in run.cells)
     code = code or int(is_absent or bool(summary.hardware_faults()))
     verdict = "The self-test failed, for the reasons above." if code else "The self-test passed."
     lines = [*machine(), "", *checkup.verification(run, summary), verdict]
     write_whole(outcome.folder / ATTACHMENT, checkup.attachment(run, lines).encode(errors="replace"))
-    output.print_lines(lines)
+    print_lines(lines)
     tell(f"For a bug report, attach {outcome.folder / ATTACHMENT}")
     return code
 
 
-def execute(args: argparse.Namespace) -> int:
+def _doctor(args: argparse.Namespace) -> int:
     names = _with_every_card(args)
     devices = detect(names)
     has_cards = any(_is_card(device.kind) for device in devices)
     spec = replace(options.spec_from(args, **(_ON_CARDS if has_cards else _ON_A_CPU)), devices=names)
-    from flopgrid.cli import output
     from flopgrid.display import checkup
+    from flopgrid.display.output import print_lines
 
     machine = partial(checkup.machine, spec, devices, args.runtime or "auto", options.base_image(args))
     if args.verify:
         return _verify(args, spec, machine)
-    output.print_lines(machine())
+    print_lines(machine())
     return int(bool(args.devices) and any(device.problem for device in devices))

@@ -1,4 +1,4 @@
-"""Build the images that a run would need, without measuring. A device need not be present."""
+"""The commands that build images and venvs, and remove stale ones."""
 
 from __future__ import annotations
 
@@ -6,20 +6,22 @@ import argparse
 import contextlib
 
 from flopgrid.cli import options
-from flopgrid.display.remarks import tell
+from flopgrid.display.remarks import tell, warn
+from flopgrid.errors import UnavailableError
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def images(parser: argparse.ArgumentParser) -> options.Execute:
+    """Build the images that a run would need, without measuring. A device need not be present."""
     options.add_spec(parser, ("framework", "device"))
     options.add_runtime(parser)
+    return _images
 
 
-def execute(args: argparse.Namespace) -> int:
+def _images(args: argparse.Namespace) -> int:
     spec = options.spec_from(args)
     from flopgrid.cli.main import complain
-    from flopgrid.cli.output import print_lines
     from flopgrid.devices.detect import detect
-    from flopgrid.errors import UnavailableError
+    from flopgrid.display.output import print_lines
     from flopgrid.measure.plan import plan_device
     from flopgrid.runtimes.choose import choose_runtime
     from flopgrid.runtimes.own_python import runtime_for
@@ -47,3 +49,28 @@ def execute(args: argparse.Namespace) -> int:
     for problem in problems:
         complain(problem)
     return int(bool(problems))
+
+
+def prune(parser: argparse.ArgumentParser) -> options.Execute:
+    """Remove the images and venvs that flopgrid made and that its present pins and code no longer use. Nothing else."""
+    parser.add_argument("--dry-run", action="store_true", help="only list them")
+    return _prune
+
+
+def _prune(args: argparse.Namespace) -> int:
+    from flopgrid.display.output import print_lines
+    from flopgrid.runtimes.choose import kept_by_runtimes
+
+    found, removed = kept_by_runtimes(), []
+    for kept in (kept for its in found.values() for kept in its if kept.is_stale):
+        try:
+            if not args.dry_run:
+                kept.remove()
+        except UnavailableError as error:
+            warn(f"{kept.name} stays: {error}")
+        else:
+            print_lines([kept.name])
+            removed.append(kept)
+    verb, gigabytes = "Would remove" if args.dry_run else "Removed", sum(kept.bytes for kept in removed) / 1e9
+    tell(f"{verb} {len(removed)} stale {' and '.join(found)}: up to {gigabytes:.1f} GB.")
+    return 0

@@ -1,4 +1,4 @@
-"""Bring in your own per-epoch training logs, for the same time and cost tables and charts."""
+"""The command that brings in training logs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from flopgrid.cli import options
 from flopgrid.display.remarks import tell, warn
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def import_logs(parser: argparse.ArgumentParser) -> options.Execute:
+    """Bring in your own per-epoch training logs, for the same time and cost tables and charts."""
     parser.add_argument("path", metavar="PATH", type=options.path, help="the folder of CSV logs")
     parser.add_argument(
         "--pattern", required=True, help="their paths below it, like '{platform}/{workload}_{framework}.csv'"
@@ -22,10 +23,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--per-epoch", dest="cumulative", action="store_false", default=None, help="it is not, though it rises"
     )
     options.add_out(parser)
+    return _import_logs
 
 
-def execute(args: argparse.Namespace) -> int:
-    from flopgrid.analysis.words import counted
+def _import_logs(args: argparse.Namespace) -> int:
+    from flopgrid.display.wording.words import counted
     from flopgrid.store.training_logs import ENVIRONMENT, read_logs
     from flopgrid.store.write import RunWriter, new_manifest
 

@@ -6,42 +6,44 @@ import argparse
 import gc
 import importlib
 import os
-import shlex
 import signal
 import sys
-from types import ModuleType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from flopgrid.cli import streams
 from flopgrid.display import escape
 from flopgrid.errors import FlopgridError, UsageError
 from flopgrid.inputs.vocabulary import Vocabulary
+from flopgrid.invocation import as_typed
 from flopgrid.version import __version__
 
-# Each has a module here with `configure(parser)` and `execute(args) -> int`.
+if TYPE_CHECKING:
+    from flopgrid.cli.options import Execute
+
+# For each, the function in this folder that adds its options and gives its `Execute`; and what it is for.
 COMMANDS = {
-    "run": "measure, and print the matrix",
-    "advise": "what to rent for a model: fit, time and cost on each device, before any is measured",
-    "matrix": "the framework × device × precision matrix of stored runs",
-    "cells": "one row per cell",
-    "products": "the products of a model, a trace or a workload, without measuring",
-    "compare": "verdicts between the contenders of one run, or between two runs",
-    "history": "each cell over time, and the runs in which it changed",
-    "report": "one HTML page with findings, charts and cost",
-    "cost": "time and cost per unit of work, absolute and relative",
-    "proxy": "whether matmul predicted the training speeds",
-    "peak": "search shapes for the highest sustained speed",
-    "import": "bring in your own training logs",
-    "hardware": "the catalogue of published peaks",
-    "submit": "send the run to a Slurm cluster",
-    "status": "the state of a submitted run's jobs",
-    "collect": "gather a submitted run's results into one matrix",
-    "reproduce": "repeat a run from its stored spec, seeds and pins, and compare the two",
-    "doctor": "what this machine can run, and how to get the rest",
-    "images": "build the images without measuring",
-    "prune": "remove the stale images and venvs that flopgrid made",
+    "run": ("run.run", "measure, and print the matrix"),
+    "advise": ("tables.advise", "what to rent for a model: fit, time and cost on each device, before any is measured"),
+    "matrix": ("tables.matrix", "the framework × device × precision matrix of stored runs"),
+    "cells": ("tables.cells", "one row per cell"),
+    "products": ("tables.products", "the products of a model, a trace or a workload, without measuring"),
+    "compare": ("tables.compare", "verdicts between the contenders of one run, or between two runs"),
+    "history": ("tables.history", "each cell over time, and the runs in which it changed"),
+    "report": ("tables.report", "one HTML page with findings, charts and cost"),
+    "cost": ("tables.cost", "time and cost per unit of work, absolute and relative"),
+    "proxy": ("tables.proxy", "whether matmul predicted the training speeds"),
+    "peak": ("run.peak", "search shapes for the highest sustained speed"),
+    "import": ("import_logs.import_logs", "bring in your own training logs"),
+    "hardware": ("tables.hardware", "the catalogue of published peaks"),
+    "submit": ("submit.submit", "send the run to a Slurm cluster"),
+    "status": ("status.status", "the state of a submitted run's jobs"),
+    "collect": ("status.collect", "gather a submitted run's results into one matrix"),
+    "reproduce": ("run.reproduce", "repeat a run from its stored spec, seeds and pins, and compare the two"),
+    "doctor": ("doctor.doctor", "what this machine can run, and how to get the rest"),
+    "images": ("images.images", "build the images without measuring"),
+    "prune": ("images.prune", "remove the stale images and venvs that flopgrid made"),
+    "completion": ("completion.completion", "a script with which the shell completes commands, flags and names"),
 }
-_MODULES = {"import": "import_logs"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -62,7 +64,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def _overview() -> str:
-    lines = "\n".join(f"  {name:<10} {purpose}" for name, purpose in COMMANDS.items())
+    lines = "\n".join(f"  {name:<10} {purpose}" for name, (_, purpose) in COMMANDS.items())
     return (
         "usage: flopgrid COMMAND [OPTION...]\n\n"
         "A verified framework × device × precision matrix of matmul speed.\n\n"
@@ -70,33 +72,43 @@ def _overview() -> str:
     )
 
 
-def parser_of(command: str) -> tuple[ModuleType, Parser]:
-    name = Vocabulary("command", tuple(COMMANDS), {"bench": "run"})(command)
-    module = importlib.import_module(f"flopgrid.cli.{_MODULES.get(name, name)}")
-    parser = Parser(prog=f"flopgrid {name}", description=module.__doc__)
-    module.configure(parser)
-    return module, parser
+def add_command(name: str, parser: argparse.ArgumentParser) -> Execute:
+    module, function = COMMANDS[name][0].split(".")
+    add = getattr(importlib.import_module(f"flopgrid.cli.{module}"), function)
+    parser.description = add.__doc__
+    execute: Execute = add(parser)
+    return execute
 
 
-def parse(words: list[str]) -> tuple[ModuleType, argparse.Namespace]:
-    module, parser = parser_of(words[0])
+def parser_of(command: str) -> tuple[Execute, Parser]:
+    name = Vocabulary("command", tuple(COMMANDS))(command)
+    parser = Parser(prog=f"flopgrid {name}")
+    return add_command(name, parser), parser
+
+
+def parse(words: list[str]) -> tuple[Execute, argparse.Namespace]:
+    execute, parser = parser_of(words[0])
     args = parser.parse(words[1:])
-    args.command = shlex.join(["flopgrid", *words])
+    args.command = as_typed(words)
     if getattr(args, "hardware", None):
         os.environ["FLOPGRID_HARDWARE"] = args.hardware
-    return module, args
+    return execute, args
 
 
 def _dispatch(words: list[str]) -> int:
+    if "_ARGCOMPLETE" in os.environ:
+        from flopgrid.cli.completion import complete
+
+        complete()
     if not words or words[0] in ("-h", "--help", "help"):
         print(_overview())
         return 0 if words else 2
     if words[0] == "--version":
         print(f"flopgrid {__version__}")
         return 0
-    module, args = parse(words)
+    execute, args = parse(words)
     gc.set_threshold(200_000)  # at the default, the collector walks a large run's cells again and again as they load
-    code: int = module.execute(args)
+    code = execute(args)
     sys.stdout.flush()
     gc.freeze()  # or the interpreter spends a tenth of a second collecting, just before it exits
     return code
@@ -104,7 +116,7 @@ def _dispatch(words: list[str]) -> int:
 
 def complain(error: object) -> None:
     text = escape.terminal(str(error))
-    copied = "--resume" in text or "/" in text.rpartition(" ")[2]  # a full stop would become part of the path
+    copied = "--resume" in text or "RESUME=" in text or "/" in text.rpartition(" ")[2]  # it would take the full stop
     print(f"flopgrid: {text}{'' if copied or text.endswith(('.', '?')) else '.'}", file=sys.stderr)
 
 

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import argparse
-import shlex
-import sys
 from collections.abc import Iterator
 from typing import Literal
 
 from flopgrid.analysis.table import table_of
-from flopgrid.analysis.words import duration
 from flopgrid.cli import options
 from flopgrid.cli.main import complain
-from flopgrid.cli.output import print_lines
 from flopgrid.display.live import live_progress
+from flopgrid.display.output import print_lines
 from flopgrid.display.remarks import tell, warn
 from flopgrid.display.sheet import grouped
 from flopgrid.display.summary import Summary
-from flopgrid.display.terminal import Terminal
+from flopgrid.display.wording.words import duration
+from flopgrid.invocation import command
 from flopgrid.measure.duration import estimate_s
 from flopgrid.measure.groups import PlannedCell
 from flopgrid.measure.host import HostRun
@@ -86,7 +84,7 @@ def rehearse(session: Session) -> int:
     return 0
 
 
-def conclude(outcome: Outcome, show: bool = True) -> int:
+def conclude(outcome: Outcome, show: bool = True, verbose: bool = False) -> int:
     """Print the matrix, leave it in the run's folder, and give the exit code."""
     folder, code = outcome.folder, 1
     run = read_run(folder, warn) if (folder / MANIFEST).exists() else None
@@ -95,13 +93,14 @@ def conclude(outcome: Outcome, show: bool = True) -> int:
         try:
             if show:
                 tell("")
-                Terminal(sys.stdout).document(summary.sheets(), *summary.sentences())
+                summary.output(verbose).show()
         except OSError as error:
             warn(f"the matrix could not be printed: {error.strerror}")
         summary.save(folder)
         code = exit_code(run)
         tell("")
-        tell(f"Saved in {folder}")
+        more = f". More: {command('matrix', folder, verbose=True)}" if show and not verbose else ""
+        tell(f"Saved in {folder}{more}")
         if code and not outcome.interrupted:
             for line in missing(run)[:4]:
                 complain(line)
@@ -110,5 +109,5 @@ def conclude(outcome: Outcome, show: bool = True) -> int:
     for problem in outcome.problems:
         complain(problem)
     if run and (outcome.interrupted or outcome.problems) and run.manifest.kind == "run":
-        tell(f"Not finished. Go on with: flopgrid run --resume {shlex.quote(str(folder))}")
+        tell(f"Not finished. Go on with: {command('run', resume=folder)}")
     return 130 if outcome.interrupted else 1 if outcome.problems else code

@@ -17,6 +17,7 @@ from flopgrid.spec.load import load_spec
 from flopgrid.spec.names import FORMAT, RUNTIME
 
 T = TypeVar("T")
+Execute = Callable[[argparse.Namespace], int]  # carries a command out, and gives its exit code
 
 
 def reader(flag: str, read: Callable[[Any], T]) -> Callable[[str], T]:
@@ -66,7 +67,9 @@ def spec_options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def spec_from(args: argparse.Namespace, **defaults: Any) -> Spec:
-    return load_spec(args.spec, tell, **{**defaults, **spec_options(args)})
+    if (named := getattr(args, "named_spec", None)) and args.spec:
+        raise UsageError(f"there are two specs, {named} and {args.spec}. Leave one out")
+    return load_spec(named or args.spec, tell, **{**defaults, **spec_options(args)})
 
 
 def add_runtime(parser: argparse.ArgumentParser) -> None:
@@ -109,3 +112,34 @@ def add_hardware(parser: argparse.ArgumentParser) -> None:
 
 def add_format(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", type=reader("--format", FORMAT), default="table", help="table, md, csv or json")
+
+
+def add_verbose(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-v", "--verbose", action="store_true", help="every table and finding, and not just one screen")
+
+
+def add_prices(parser: argparse.ArgumentParser, baseline: bool = False) -> None:
+    text = "a CSV or TOML file of platform, usd_per_hour; or SkyPilot's catalogue"
+    parser.add_argument("--prices", metavar="FILE", type=path, help=text)
+    if baseline:
+        parser.add_argument("--baseline", metavar="NAME", help="PLATFORM, or PLATFORM/FRAMEWORK (default: the first)")
+
+
+def _add_share(parser: argparse.ArgumentParser, flag: str, text: str) -> None:
+    parser.add_argument(flag, metavar="SHARE", type=reader(flag, values.share), help=text)
+
+
+def add_allowances(parser: argparse.ArgumentParser) -> None:
+    add_format(parser)
+    _add_share(parser, "--margin", "differences within it are a tie (default: the run's own, 2%%)")
+    defaults = "5%% through a yardstick, else 50%% on a CPU and 10%% on an accelerator"
+    _add_share(parser, "--drift", f"allowed where cells took no turns together (default: {defaults})")
+
+
+def add_gate(parser: argparse.ArgumentParser) -> None:
+    add_allowances(parser)
+    slower = "exit 1 where b is proven slower and takes more than this much longer, or lost a cell"
+    _add_share(parser, "--fail-if-slower", slower)
+    parser.add_argument(
+        "--fail-if-unclear", action="store_true", help="also exit 1 unless b is proven to be no slower than that"
+    )

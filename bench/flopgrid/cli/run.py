@@ -1,4 +1,4 @@
-"""Measure every contender in turns, verify each result, and print the matrix."""
+"""The commands that measure."""
 
 from __future__ import annotations
 
@@ -7,17 +7,24 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from flopgrid.cli import options
+from flopgrid.cli.tables import show_comparison
+from flopgrid.devices.detect import ALL
+from flopgrid.devices.kinds import kind_of
 from flopgrid.display.remarks import tell
 from flopgrid.errors import UsageError
 from flopgrid.inputs import values
 from flopgrid.spec.hosts import Host, read_hosts
+from flopgrid.workloads.builtin.products import MATMUL
 
 if TYPE_CHECKING:
     from flopgrid.store.records import Manifest
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def run(parser: argparse.ArgumentParser) -> options.Execute:
+    """Measure every contender in turns, verify each result, and print the matrix."""
+    parser.add_argument("named_spec", metavar="SPEC", nargs="?", help="the same as --spec")
     options.add_spec(parser)
+    options.add_verbose(parser)
     options.add_runtime(parser)
     options.add_out(parser)
     options.add_hardware(parser)
@@ -35,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--price", metavar="USD", type=options.reader("--price", values.price), help="this machine's price per hour"
     )
+    return _run
 
 
 def _manifest(args: argparse.Namespace) -> Manifest:
@@ -52,10 +60,11 @@ def _manifest(args: argparse.Namespace) -> Manifest:
     return new_manifest(args.command, spec, "run", args.runtime, options.base_image(args), hosts)
 
 
-def execute(args: argparse.Namespace) -> int:
+def _run(args: argparse.Namespace) -> int:
     if args.resume:
         others = [
             *options.spec_options(args),
+            *filter(None, [args.named_spec]),
             *(name for name in ("spec", "out", "hosts", "platform", "price") if getattr(args, name) is not None),
         ]
         if others:
@@ -72,4 +81,47 @@ def execute(args: argparse.Namespace) -> int:
         if args.dry_run:
             return measure.rehearse(session)
         outcome = session.run(args.resume or args.out)
-    return measure.conclude(outcome)
+    return measure.conclude(outcome, verbose=args.verbose)
+
+
+def peak(parser: argparse.ArgumentParser) -> options.Execute:
+    """Search shapes for the highest sustained speed, then measure the winner afresh so that luck does not count."""
+    options.add_spec(parser, ("framework", "device", "precision", "budget", "timeout", "threads", "tuning", "seed"))
+    options.add_runtime(parser)
+    options.add_out(parser)
+    parser.epilog = "Defaults: torch; fp32 on a CPU, else bf16; a budget of 2m, shared by all that is named."
+    return _peak
+
+
+def _peak(args: argparse.Namespace) -> int:
+    on_host = all(name != ALL and kind_of(name).traits.is_host for name in options.spec_from(args).devices)
+    precision = "fp32" if on_host else "bf16"
+    defaults = {} if args.spec else {"frameworks": "torch", "precisions": precision, "budget": 120}
+    # The size is only the search's start.
+    spec = options.spec_from(args, **defaults, workloads=MATMUL.name, sizes=256, yardstick=False)
+    from flopgrid.cli import measure
+
+    return measure.conclude(measure.start(args, spec, "peak"))
+
+
+def reproduce(parser: argparse.ArgumentParser) -> options.Execute:
+    """Repeat a run from its stored spec, seeds and pins, on this machine, and compare the two."""
+    parser.add_argument("run", metavar="RUN", type=options.path, help="the run's folder")
+    options.add_out(parser)
+    options.add_runtime(parser)
+    options.add_gate(parser)
+    return _reproduce
+
+
+def _reproduce(args: argparse.Namespace) -> int:
+    from flopgrid.cli import measure
+    from flopgrid.display.live import live_progress
+    from flopgrid.measure.session import Session
+
+    with live_progress() as progress:
+        session = Session.reproducing(args.run, args.command, progress)
+        session.manifest.base_image = options.base_image(args)
+        measure.choose_runtime(session.manifest, args)
+        outcome = session.run(args.out)
+    code = measure.conclude(outcome, show=False)
+    return code if outcome.interrupted else show_comparison([args.run, outcome.folder], args) or code

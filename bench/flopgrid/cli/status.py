@@ -1,29 +1,32 @@
-"""The state of a submitted run's jobs, and how far each has got."""
+"""The commands that follow a submitted run."""
 
 from __future__ import annotations
 
 import argparse
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from flopgrid.cli import options
+from flopgrid.display.remarks import tell, warn
+from flopgrid.invocation import command
 
 if TYPE_CHECKING:
     from flopgrid.cluster.submission import Standing
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def status(parser: argparse.ArgumentParser) -> options.Execute:
+    """The state of a submitted run's jobs, and how far each has got."""
     parser.add_argument("folder", metavar="DIR", type=options.path, help="the folder that `flopgrid submit` printed")
     options.add_format(parser)
+    return _status
 
 
 def advice(folder: Path, standings: list[Standing]) -> list[str]:
     if stopped := [standing.job.name for standing in standings if standing.wants_resuming]:
         return [
             f"Not complete: {', '.join(stopped)}. Each has a slurm.log in its folder. "
-            f"Go on with: flopgrid submit --resume {shlex.quote(str(folder))}"
+            f"Go on with: {command('submit', resume=folder)}"
         ]
     waiting = [standing.job.name for standing in standings if not standing.finished]
     return [f"Still queued or running: {', '.join(waiting)}."] if waiting else []
@@ -41,17 +44,15 @@ class JobRow:
 
 
 def _row(standing: Standing) -> JobRow:
-    from flopgrid.store.read import latest_cells
-
-    cells, job = latest_cells(standing.run.cells), standing.job
+    cells, job = standing.run.cells, standing.job
     node, measured = cells[-1].node if cells else "", sum(cell.status == "ok" for cell in cells)
     return JobRow(job.name, job.id, standing.state, node, len(cells), measured, standing.finished)
 
 
-def execute(args: argparse.Namespace) -> int:
-    from flopgrid.analysis.export import Export
-    from flopgrid.cli import output
+def _status(args: argparse.Namespace) -> int:
     from flopgrid.cluster.submission import Submission
+    from flopgrid.display.export import Export
+    from flopgrid.display.output import Output
     from flopgrid.display.sheet import plain_sheet
 
     standings = Submission.read(args.folder).standings(args.folder)
@@ -63,7 +64,28 @@ def execute(args: argparse.Namespace) -> int:
         figures={"id": lambda row: row.id, "cells": lambda row: str(row.cells), "ok": lambda row: str(row.ok)},
         words={"state": lambda row: row.state, "node": lambda row: row.node},
     )
-    output.show(
-        args.format, lambda: Export.of_records(JobRow, rows), lambda: [sheet], lambda: [advice(args.folder, standings)]
-    )
-    return 0
+    said = advice(args.folder, standings)
+    return Output(lambda: Export.of_records(JobRow, rows), lambda: [sheet], lambda: [said]).show(args.format)
+
+
+def collect(parser: argparse.ArgumentParser) -> options.Execute:
+    """Gather a submitted run's jobs into one matrix, and leave it in the folder. Exits 1 until all are complete."""
+    status(parser)
+    options.add_verbose(parser)
+    return _collect
+
+
+def _collect(args: argparse.Namespace) -> int:
+    from flopgrid import operations
+    from flopgrid.cluster.submission import Submission
+    from flopgrid.measure.session import exit_code
+
+    standings = Submission.read(args.folder).standings(args.folder)
+    if any(standing.run.cells for standing in standings):
+        summary = operations.matrix([args.folder], warn)
+        summary.save(args.folder)
+        summary.output(args.verbose).show(args.format)
+    incomplete = advice(args.folder, standings)
+    for line in incomplete:
+        tell(line)
+    return int(bool(incomplete) or any(exit_code(standing.run) for standing in standings))

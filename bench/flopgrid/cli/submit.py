@@ -1,4 +1,4 @@
-"""Send the run to Slurm: one job for each partition, node type or node. Environments are prepared here first."""
+"""The command that sends a run to Slurm."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from flopgrid.devices.kinds import kind_of
 from flopgrid.display.remarks import tell
 from flopgrid.errors import UsageError
 from flopgrid.inputs import values
+from flopgrid.invocation import command
 from flopgrid.spec.keys import Spec
 
 if TYPE_CHECKING:
@@ -31,7 +32,8 @@ _FOR_ALL_JOBS = {
 }
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def submit(parser: argparse.ArgumentParser) -> options.Execute:
+    """Send the run to Slurm: one job for each partition, node type or node. Environments are prepared here first."""
     options.add_spec(parser)
     options.add_runtime(parser)
     options.add_out(parser)
@@ -60,6 +62,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--cuda", type=int, choices=(12, 13), help="prepare and use only this CUDA (default: both)")
     parser.add_argument("--resume", metavar="DIR", type=options.path, help="submit again the jobs that did not finish")
     parser.add_argument("--dry-run", action="store_true", help="print the sbatch commands and scripts")
+    return _submit
 
 
 def _jobs(args: argparse.Namespace, spec: Spec) -> list[tuple[Job, str]]:
@@ -103,7 +106,7 @@ def _resume(folder: Path, args: argparse.Namespace) -> int:
     return 0
 
 
-def execute(args: argparse.Namespace) -> int:
+def _submit(args: argparse.Namespace) -> int:
     if args.resume:
         return _resume(args.resume, args)
     spec, runtime = options.spec_from(args), "venv" if args.runtime in (None, "auto") else args.runtime
@@ -135,6 +138,6 @@ def execute(args: argparse.Namespace) -> int:
     for job in submission.jobs:
         submission.send(folder, job)
         tell(f"{job.name}: job {job.id}")
-    tell("Follow them with `flopgrid status`, then `flopgrid collect`, on this folder:")
+    tell(f"Follow them with `{command('status', folder)}`, and then `{command('collect', folder)}`.")
     print(folder)
     return 0

@@ -25,7 +25,7 @@ from flopgrid.runtimes.base import Runtime
 from flopgrid.runtimes.own_python import runtime_for
 from flopgrid.spec.hosts import Host
 from flopgrid.spec.keys import Spec
-from flopgrid.store.read import Run, finished_name, latest_cells, read_run
+from flopgrid.store.read import Run, finished_name, read_run
 from flopgrid.store.records import MANIFEST
 
 JOBS = "jobs.json"
@@ -54,7 +54,7 @@ class Standing:
 
     @property
     def wants_resuming(self) -> bool:
-        unsettled = any(cell.status in RETRIED for cell in latest_cells(self.run.cells))
+        unsettled = any(cell.status in RETRIED for cell in self.run.cells)
         return self.state in (*slurm.ENDED, FORGOTTEN, NOT_SUBMITTED) and (unsettled or not self.finished)
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Annotated
@@ -73,9 +75,6 @@ class Catalogue(msgspec.Struct, forbid_unknown_fields=True):
 def _read(path: Path) -> Catalogue:
     table = read_toml(path)
     try:
-        for entry in table.get("device", ()):
-            if isinstance(entry, dict):
-                entry.pop("fp16_accumulate", None)  # still accepted in a user's file, and of no use
         found = msgspec.convert(table, Catalogue)
         for figures in (*(entry.tflops for entry in found.device), *(core.per_cycle for core in found.core)):
             for name in list(figures):
@@ -98,3 +97,14 @@ def _load(own: str) -> Catalogue:
 def catalogue() -> Catalogue:
     """The user's file is named by FLOPGRID_HARDWARE, which `--hardware` sets."""
     return _load(os.environ.get("FLOPGRID_HARDWARE", ""))
+
+
+@contextlib.contextmanager
+def own_entries(file: Path | None) -> Iterator[None]:
+    """Names that file for a while."""
+    before = os.environ.get("FLOPGRID_HARDWARE", "")
+    os.environ["FLOPGRID_HARDWARE"] = str(file or before)
+    try:
+        yield
+    finally:
+        os.environ["FLOPGRID_HARDWARE"] = before

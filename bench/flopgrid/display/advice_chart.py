@@ -7,25 +7,18 @@ from collections.abc import Iterator
 import altair as alt
 import pandas as pd
 
-from flopgrid.analysis.advice.options import Option
 from flopgrid.analysis.advice.shortlist import Advice
 from flopgrid.display import escape
 from flopgrid.display.charts import GUIDE, Chart
+from flopgrid.display.wording.prices import cost_unit, option_title
 
-_MOST_POINTS = 10
+MOST_POINTS = 10
 _KINDS = {"measured": ("#0072B2", "#0072B2", "circle"), "estimated, with its range": (GUIDE, "transparent", "diamond")}
-
-
-def charted(advice: Advice) -> list[Option]:
-    """The shortlist and the user's own machines, then the next cheapest."""
-    priced = sorted((option for option in advice.fitting if option.cost), key=lambda option: option.cost or 0)
-    own = [option for option in advice.options if option.contender and not option.reason]
-    return list(dict.fromkeys([*advice.shortlist, *own, *priced]))[:_MOST_POINTS]
 
 
 def cost_by_speed(advice: Advice) -> Iterator[Chart]:
     work, rows = advice.program.tokens or 1, []
-    for option in (option for option in charted(advice) if option.cost):
+    for option in (option for option in advice.worth_a_look(MOST_POINTS) if option.cost):
         (low_s, high_s), kind = option.range_s, list(_KINDS)[option.basis != "measured"]
         ends = {
             "slow": work / high_s,
@@ -33,13 +26,13 @@ def cost_by_speed(advice: Advice) -> Iterator[Chart]:
             "dear": option.cost_of(high_s),
             "cheap": option.cost_of(low_s),
         }
-        name = escape.terminal(advice.title_of(option))
+        name = escape.terminal(option_title(advice, option))
         rows.append({"name": name, "kind": kind, "speed": work / option.seconds, "cost": option.cost, **ends})
     if not rows:
         return
     log, axis = alt.Scale(type="log", nice=False, padding=18), alt.Axis(format=",~r", tickCount=5, labelOverlap=True)
     x = alt.X("speed:Q", title=f"{'tokens' if advice.program.tokens else 'steps'} a second", scale=log, axis=axis)
-    y = alt.Y("cost:Q", title=f"{advice.currency} per {advice.cost_unit}", scale=log, axis=axis)
+    y = alt.Y("cost:Q", title=f"{advice.currency} per {cost_unit(advice)}", scale=log, axis=axis)
     base = alt.Chart(pd.DataFrame(rows), width=460, height=280)
     strokes, fills, shapes = (
         alt.Scale(domain=list(_KINDS), range=list(its)) for its in zip(*_KINDS.values(), strict=True)

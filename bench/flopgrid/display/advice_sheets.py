@@ -10,13 +10,13 @@ from flopgrid.analysis.advice.estimates import Estimate
 from flopgrid.analysis.advice.footprint import USABLE, Footprint, rule_of
 from flopgrid.analysis.advice.options import Option
 from flopgrid.analysis.advice.shortlist import Advice
-from flopgrid.analysis.export import Export, Value
-from flopgrid.analysis.words import figure, listed
+from flopgrid.display.export import Export, Value
 from flopgrid.display.sheet import Sheet, grouped, plain_sheet
+from flopgrid.display.wording.prices import BOUND, cost_unit
+from flopgrid.display.wording.words import figure, listed
 from flopgrid.workloads.programs.program import Part
 
 ABOUT = "≈"
-BOUND = "Only products are counted, on one device and with no communication, so a real step is slower and costs more."
 Row = tuple[Option, Part, Estimate]
 
 
@@ -39,7 +39,7 @@ def advice_export(advice: Advice) -> Export:
         "high_s": _timed(lambda option: option.range_s[1]),
         "tokens_per_s": _timed(lambda option: option.tokens_per_s),
         "cost": _timed(lambda option: option.cost),
-        "cost_unit": lambda option: f"{advice.currency} per {advice.cost_unit}",
+        "cost_unit": lambda option: f"{advice.currency} per {cost_unit(advice)}",
         "source": lambda option: "" if option.reason else option.basis,
         "name": lambda option: option.name,
         "contender": lambda option: option.contender,
@@ -111,24 +111,32 @@ def _memory(advice: Advice) -> Iterator[str]:
     for need, precisions in grouped(needs, needs.__getitem__).items():
         parts = ", ".join(f"{name} {figure(size / 1e9)}" for name, size in asdict(need).items() if size)
         yield f"Memory in {listed(precisions, last='or')}: {figure(need.total / 1e9)} GB ({parts})."
-    yield f"There, {rule_of(advice.program)}. A device gives {USABLE:.0%} of its memory."
 
 
-def _notes(advice: Advice, shown: list[Option]) -> Iterator[str]:
-    yield '"needs" is how many devices the work takes to fit.'
-    yield f"Time is for a step on one, and cost in {advice.currency} per {advice.cost_unit}."
-    yield f"{ABOUT} estimated: calibrated on real times of that device, or from its datasheet."
+def _notes(advice: Advice, shown: list[Option], is_all: bool) -> Iterator[str]:
+    units = f"Time is for a step on one, and cost in {advice.currency} per {cost_unit(advice)}"
+    yield f'"needs" is how many devices the work takes to fit. {units}. {ABOUT} is estimated.'
     yield BOUND
     yield from _memory(advice)
     examples = grouped((option for option in shown if option.price_source), lambda option: option.price_source)
+    gaps = [option for option in advice.options if option.reason and (is_all or option.contender or not shown)]
+    for reason, its in grouped(gaps, lambda option: option.reason).items():
+        yield f"No time for {listed((option.name for option in its), 50 if is_all else 3)}: {reason}."
+    if not is_all:
+        prices = "These are example prices; give your own with --prices. " if examples else ""
+        yield f"{prices}--all has the other {len(advice.options) - len(shown)} devices, and the sources."
+        return
+    yield f"There, {rule_of(advice.program)}. A device gives {USABLE:.0%} of its memory."
+    yield "An estimate is calibrated on real times of that device, or comes from its datasheet."
     if examples:
         each = (f"{listed((option.name for option in its), 3)}: {source}" for source, its in examples.items())
         yield f"These are example prices; give your own with --prices. {'. '.join(each)}."
-    for reason, its in grouped((option for option in advice.options if option.reason), lambda x: x.reason).items():
-        yield f"No time for {listed((option.name for option in its), 50)}: {reason}."
 
 
-def advice_sheet(advice: Advice, shown: list[Option]) -> Sheet:
+def advice_sheet(advice: Advice, most: int | None) -> Sheet:
+    """Of the few devices that are worth a look, or with None of all."""
+    few = advice.worth_a_look(most) if most else advice.options
+    shown = [option for option in advice.options if option in few and not option.reason]
     unit, scale = ("ms", 1e3) if min((option.seconds for option in shown), default=0) < 1 else ("s", 1)
     precisions = Counter(option.step.precision for option in shown)
     usual = max(precisions, key=precisions.__getitem__, default="")
@@ -149,5 +157,5 @@ def advice_sheet(advice: Advice, shown: list[Option]) -> Sheet:
         row[0].under = " ".join(
             filter(None, (option.contender, "" if option.step.precision == usual else option.step.precision))
         )
-    sheet.notes = list(_notes(advice, shown))
+    sheet.notes = list(_notes(advice, shown, most is None))
     return sheet

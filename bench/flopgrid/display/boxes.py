@@ -3,147 +3,176 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from flopgrid.analysis.gains import Gain
+from flopgrid.analysis.advice.expected import Expectation
+from flopgrid.analysis.compare import Comparison
 from flopgrid.analysis.matrix import Entry
-from flopgrid.analysis.metrics import BEST, SPEED, Metric, Reading
-from flopgrid.analysis.results import AnyResult, CellResult
-from flopgrid.analysis.words import ShownUnit, duration, span, times, unit_for
-from flopgrid.display.sheet import Box
+from flopgrid.analysis.results import Result
+from flopgrid.display.metrics import BEST, SPEED, Metric, Reading
+from flopgrid.display.sheet import Box, grouped
+from flopgrid.display.wording.cautions import hidden_fault
+from flopgrid.display.wording.words import ShownUnit, duration, span, times, unit_for
 from flopgrid.inputs.values import shape_text
 from flopgrid.model.outcomes import FAULTS
 from flopgrid.model.precisions import PRECISIONS, Float32Mode
 
+# In order of importance: a box shows only its first two.
 _MARKS = {
-    "*": "proven fastest",
-    "=": "no clear winner between contenders",
-    "~": "emulated",
-    "^": "bound by the cost of a call",
-    "!": "crowded: other work took its cores",
-    "p": "provisional: its rounds were not finished",
-    "t": "tuned: the fastest of several calls",
     "@": "measured at this smaller size",
     "?": "peak estimated from a nominal clock or share",
     "r": "from rated power, not a measurement",
+    "!": "crowded: other work took its cores",
+    "p": "provisional: its rounds were not finished",
+    "*": "proven fastest",
+    "t": "tuned: the fastest of several calls",
+    "~": "emulated",
+    "^": "bound by the cost of a call",
 }
+_MOST_MARKS = 2
 _BASIS_MARKS = {"": "", "estimate": "?", "rated power": "r"}
-_MOST_NOTES = 40
+_MOST_REASONS = 40
 _HEAT_SPAN = 1, 4  # in natural logarithms, at least and at most: one very slow kernel must not make the rest look alike
 
 
-def doubt_marks(result: AnyResult) -> str:
-    return "!" * result.crowded + "p" * (result.stage == "partial") + "t" * result.tuned
-
-
-def legend(marks: set[str]) -> str:
-    return "   ".join(f"{mark} {meaning}" for mark, meaning in _MARKS.items() if mark in marks)
+def doubt_marks(result: Result) -> str:
+    return "!" * result.crowded + "p" * result.unfinished + "t" * result.cell.tuned
 
 
 class Boxes:
-    def __init__(
-        self, entries: list[Entry], metric: Metric, read: Callable[[Entry], Reading], on_page: bool = False
-    ) -> None:
-        """On a page, a contest with no winner is a mark and not a sentence."""
-        self.on_page = on_page
+    """Those of one sheet. Its notes and reasons are of the boxes made so far."""
+
+    def __init__(self) -> None:
+        self._marks: set[str] = set()
+        self._reasons: dict[str, int] = {}
+
+    def heading(self, name: str) -> str:
+        return name
+
+    def marked(self, marks: str) -> str:
+        shown = "".join([mark for mark in _MARKS if mark in marks][:_MOST_MARKS]) if marks else ""
+        self._marks.update(shown)
+        return shown
+
+    def cite(self, reason: str) -> str:
+        return f"[{self._reasons.setdefault(reason, len(self._reasons) + 1)}]"
+
+    def notes(self) -> list[str]:
+        legend = "   ".join(f"{mark} {meaning}" for mark, meaning in _MARKS.items() if mark in self._marks)
+        return [legend] if legend else []
+
+    def reasons(self) -> list[str]:
+        found = [f"[{number}] {reason}" for reason, number in self._reasons.items()]
+        if len(found) > _MOST_REASONS:
+            found[_MOST_REASONS:] = [f"`flopgrid cells` has the other {len(found) - _MOST_REASONS} reasons"]
+        return found
+
+
+class EntryBoxes(Boxes, ABC):
+    @abstractmethod
+    def box(self, entry: Entry | None) -> Box: ...
+
+
+class MetricBoxes(EntryBoxes):
+    def __init__(self, entries: list[Entry], metric: Metric, read: Callable[[Entry], Reading]) -> None:
+        super().__init__()
         self.metric = metric
         self.readings = {entry: read(entry) for entry in entries}
         speeds = [reading.value for reading in self.readings.values()] if "{unit}" in metric.title else []
         self.unit: ShownUnit = unit_for(entries[0].result.work.unit, speeds)
         self.has_cards = False
-        self.reasons: dict[str, int] = {}
-        self.marks: set[str] = set()
         logs = [math.log(reading.value) for reading in self.readings.values() if reading.value]
         self.hottest = max(logs, default=0)
         self.span = min(max(self.hottest - min(logs, default=0), _HEAT_SPAN[0]), _HEAT_SPAN[1])
+        columns = grouped((entry.result for entry in entries if entry.speed), lambda result: result.work.precision)
+        self._emulated = {name for name, own in columns.items() if all(it.cell.arithmetic == "emulated" for it in own)}
+        self._marked_above: set[str] = set()
+
+    def heading(self, name: str) -> str:
+        """A precision that is emulated throughout is marked once, above its column."""
+        if name not in self._emulated:
+            return name
+        self._marked_above.add(name)
+        return name + self.marked("~")
 
     def box(self, entry: Entry | None) -> Box:
         if entry is None:
             return Box("not run", tone="gap")
-        result, reading = entry.result, self.readings[entry]
-        cell = result.cell if isinstance(result, CellResult) else None
-        if result.status != "ok":
-            reason = f"{result.reason} (see {cell.log})" if cell and cell.log else result.reason
-            reason = f"{result.status}: {reason}" if self.on_page else reason
-            return Box(
-                result.status, self._cite(reason), "fault" if result.status in FAULTS else "gap", tip=result.reason
-            )
+        result, cell, reading = entry.result, entry.result.cell, self.readings[entry]
+        if not result.speed:
+            cited = self.cite(f"{cell.reason} (see {cell.log})" if cell.log else cell.reason)
+            text = "–" if result.status == "unsupported" else result.status
+            return Box(f"{text} {cited}", tone="fault" if result.status in FAULTS else "gap", tip=cell.reason)
         if reading.value is None:
-            return Box("unknown", self._cite(self.metric.missing), "gap", tip=self.metric.missing)
-        marks, under, tone = self._marks(entry), self._under(entry), ""
+            return Box(f"unknown {self.cite(self.metric.missing)}", tone="gap", tip=self.metric.missing)
+        under, tone = self._under(entry), "winner" if entry.winner and self.metric is SPEED else ""
+        operation = result.work.operation
+        is_as_titled = operation.m == entry.matrix_size or entry.item == result.work.size
+        size = "" if is_as_titled else f"@{shape_text(operation.m, operation.n, operation.k)}"
+        marks = self.marked(self._marks_of(entry) + "@" * bool(size and entry.matrix_size)).replace("@", "")
         if self.metric is SPEED and (speeds := entry.card_speeds):
             under = f"{self.unit.figure(min(speeds))}–{self.unit.figure(max(speeds))} {under}".strip()
             self.has_cards = True
-        if fault := entry.fault:
-            under, tone = f"{under} {self._cite(fault)}".strip(), "fault"
-        elif "*" in marks:
-            tone = "winner"
-        tip = ", ".join(filter(None, (cell.types, cell.computed, cell.call))) if cell else ""
+        if fault := hidden_fault(entry):
+            under, tone = f"{under} {self.cite(fault)}".strip(), "fault"
+        tip = ", ".join(filter(None, (cell.types, cell.computed, cell.call)))
         heat = max(0.0, 1 - (self.hottest - math.log(reading.value)) / self.span) if reading.value else 0
-        return Box(self.metric.text(reading.value / self.unit.size) + marks, under, tone, heat, tip)
+        return Box(self.metric.text(reading.value / self.unit.size) + marks + size, under, tone, heat, tip)
 
     def notes(self) -> list[str]:
-        """Of the boxes made so far."""
-        notes = [f"[{number}] {reason}" for reason, number in self.reasons.items()]
-        if len(notes) > _MOST_NOTES:
-            notes[_MOST_NOTES:] = [f"`flopgrid cells` has the other {len(notes) - _MOST_NOTES} reasons"]
-        if self.has_cards:
-            notes.insert(0, "Each figure is the most typical card's, with the slowest and the fastest under it.")
-        if self.marks:
-            notes.insert(0, legend(self.marks))
-        return notes
+        cards = ["Each figure is the most typical card's, with the slowest and the fastest under it."]
+        return super().notes() + cards * self.has_cards
 
-    def _cite(self, reason: str) -> str:
-        return f"[{self.reasons.setdefault(reason, len(self.reasons) + 1)}]"
-
-    def _marks(self, entry: Entry) -> str:
-        marks = ""
-        if entry.winner and self.metric is SPEED:
-            marks += "*"
-        if entry.is_level and self.metric is SPEED and self.on_page:
-            marks += "="
-        if entry.result.arithmetic == "emulated":
-            marks += "~"
-        if isinstance(entry.result, CellResult) and entry.result.bound == "overhead":
-            marks += "^"
-        marks += doubt_marks(entry.result)
-        marks += _BASIS_MARKS[self.readings[entry].basis]
-        self.marks.update(marks)
-        return marks
+    def _marks_of(self, entry: Entry) -> str:
+        result = entry.result
+        is_emulated = result.cell.arithmetic == "emulated" and result.work.precision not in self._marked_above
+        marks = "*" * (entry.winner and self.metric is SPEED) + "~" * is_emulated + "^" * result.is_overhead
+        return marks + doubt_marks(result) + _BASIS_MARKS[self.readings[entry].basis]
 
     def _under(self, entry: Entry) -> str:
-        result, work = entry.result, entry.result.work
-        if not isinstance(result, CellResult):
+        result, work, cell = entry.result, entry.result.work, entry.result.cell
+        if result.step:
             return duration(result.median_s)
-        cell = result.cell
         if work.operation.devices > 1 and result.scaling_efficiency:
             return f"{result.scaling_efficiency:.0%} of ideal"
         if result.epoch_s and self.metric is SPEED:
             return f"epoch {duration(result.epoch_s)}"
         if work.owner.shows_error and self.metric.name != "error":
             return f"error {cell.rel_error:.0e}" if cell.rel_error else "exact"
-        is_as_titled = work.operation.m == entry.matrix_size or entry.item == work.size
-        words = [] if is_as_titled else [f"@{shape_text(work.operation.m, work.operation.n, work.operation.k)}"]
-        self.marks.update("@" if entry.matrix_size and not is_as_titled else "")
+        words = []
         if self.metric is BEST and cell.best_call:
-            words.append(self._cite(f"`{cell.best_call}`"))
+            words.append(self.cite(f"`{cell.best_call}`"))
         if cell.accuracy and PRECISIONS[work.precision].float32_mode is Float32Mode.AS_SHIPPED:
             words.append(f"as {cell.accuracy}")
         return " ".join(words)
 
 
-class GainBoxes:
-    def __init__(self, gains: dict[Entry, Gain]) -> None:
+class GainBoxes(EntryBoxes):
+    def __init__(self, gains: dict[Entry, Comparison]) -> None:
+        super().__init__()
         self.gains = gains
-        self.marks: set[str] = set()
 
     def box(self, entry: Entry | None) -> Box:
         if entry is None:
             return Box()
         gain = self.gains[entry]
-        marks = "".join(dict.fromkeys(doubt_marks(entry.result) + doubt_marks(gain.base.result)))
-        self.marks.update(marks)
+        marks = self.marked(doubt_marks(gain.a) + doubt_marks(gain.b))
         return Box(times(gain.ratio.value) + marks, span(gain.ratio.low, gain.ratio.high, "–"), tip=gain.verdict)
 
+
+class ExpectedBoxes(EntryBoxes):
+    def __init__(self, expected: dict[Entry, Expectation]) -> None:
+        super().__init__()
+        self.expected = expected
+        self.unit = unit_for("GFLOP/s", (entry.speed for entry in expected))
+
+    def box(self, entry: Entry | None) -> Box:
+        if entry is None:
+            return Box()
+        found = self.expected[entry]
+        speed = f"of ≈{self.unit.figure(entry.speed / found.share, 2)}"
+        return Box(f"{found.share:.0%}", speed, "fault" if found.is_far_below else "")
+
     def notes(self) -> list[str]:
-        return [legend(self.marks)] if self.marks else []
+        return [f"≈ estimated {self.unit.name} at that shape, as `flopgrid advise` has it"]

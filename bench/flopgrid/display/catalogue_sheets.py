@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from flopgrid.analysis.export import Export, Value
 from flopgrid.analysis.pricing import Prices, offer_for
-from flopgrid.analysis.words import figure
 from flopgrid.devices.catalogue import Entry, catalogue
+from flopgrid.display.export import Export, Value
 from flopgrid.display.sheet import Sheet, plain_sheet
+from flopgrid.display.wording.words import figure
 from flopgrid.model.precisions import PRECISIONS, Measured
 
 

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from flopgrid.analysis.cost import CostRow
-from flopgrid.analysis.export import CELL_COLUMNS, Export
 from flopgrid.analysis.history import Series
-from flopgrid.analysis.results import CellResult
-from flopgrid.analysis.words import figure, times, unit_for
+from flopgrid.analysis.results import Result
 from flopgrid.display import escape
+from flopgrid.display.export import CELL_COLUMNS, Export
 from flopgrid.display.order import framework_rank
 from flopgrid.display.sheet import grouped
+from flopgrid.display.wording.words import figure, times, unit_for
 from flopgrid.frameworks import frameworks
 from flopgrid.inputs.vocabulary import PRECISION
 from flopgrid.model.precisions import TRAINED_IN
@@ -41,6 +41,7 @@ class Chart:
     legend_columns: int = 4
     wide: bool = False
     precision: str = ""  # where there is one such chart for each
+    caption: str = ""  # under it, on the page
 
     @property
     def name(self) -> str:
@@ -62,14 +63,14 @@ class Chart:
         return spec
 
 
-def points_of(results: list[CellResult]) -> pd.DataFrame:
+def points_of(results: list[Result]) -> pd.DataFrame:
     """Measured cells, as the functions below take them."""
     names = "framework workload precision m n k size layout devices gflops gflops_low gflops_high rel_error arithmetic"
     names += " intensity peak_gflops peak_basis scaling_efficiency"
     columns = {
         **{name: CELL_COLUMNS[name] for name in names.split()},
         "row": lambda result: result.source.contender,
-        "flops": lambda result: result.flops,
+        "flops": lambda result: result.cell.flops,
         "headline": lambda result: result.work.owner.headline,
         "one_product": lambda result: result.work.has_flops and not result.work.spreads,
         "on_host": lambda result: result.source.machine.is_host,
@@ -239,7 +240,7 @@ def scaling(cells: pd.DataFrame, machine: str) -> Iterator[Chart]:
 def history(found: list[Series]) -> Iterator[Chart]:
     """For each machine and precision, every contender's most often measured entry. A ring marks a proven change."""
     plain = [series for series in found if series.is_entry and series.latest.work.owner.headline]
-    plain.sort(key=lambda series: sum(point.result.stage != "curve" for point in series.points))
+    plain.sort(key=lambda series: sum(point.result.cell.stage != "curve" for point in series.points))
     groups = grouped(plain, lambda series: (series.latest.source.machine.name, series.latest.work.precision))
     for machine, precision in sorted(groups, key=lambda key: (key[0], PRECISION.choices.index(key[1]))):
         rows = [
@@ -252,7 +253,7 @@ def history(found: list[Series]) -> Iterator[Chart]:
             }
             for series in {series.contender: series for series in groups[machine, precision]}.values()
             for point in series.points[-MOST_POINTS:]
-            if point.result.speed and not point.result.crowded
+            if point.result.usable
         ]
         if not rows:
             continue

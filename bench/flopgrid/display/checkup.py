@@ -9,24 +9,25 @@ from pathlib import Path
 
 import msgspec
 
-from flopgrid.analysis import health, siblings
-from flopgrid.analysis.results import CellResult
-from flopgrid.analysis.words import with_unit
+from flopgrid.analysis import siblings
+from flopgrid.analysis.cautions import Topic
+from flopgrid.analysis.results import Result
 from flopgrid.devices.device import Device
 from flopgrid.devices.kinds import kind_of
 from flopgrid.display import escape
 from flopgrid.display.sheet import grouped
 from flopgrid.display.summary import Summary
 from flopgrid.display.terminal import wrap
+from flopgrid.display.wording.words import with_unit
 from flopgrid.errors import UnavailableError
 from flopgrid.measure.plan import plan_device
-from flopgrid.runtimes import environment, leftovers
+from flopgrid.runtimes import environment
 from flopgrid.runtimes.base import Runtime
-from flopgrid.runtimes.choose import choose_runtime
+from flopgrid.runtimes.choose import choose_runtime, kept_by_runtimes
 from flopgrid.runtimes.own_python import runtime_for
 from flopgrid.runtimes.venv import VenvRuntime
 from flopgrid.spec.keys import Spec
-from flopgrid.store.read import Run, latest_cells
+from flopgrid.store.read import Run
 from flopgrid.store.records import Cell
 from flopgrid.version import __version__
 
@@ -64,7 +65,7 @@ def _device(spec: Spec, device: Device, runtime: Runtime, with_stacks: bool) -> 
 
 
 def _disk() -> Iterator[str]:
-    for what, kept in leftovers.everything().items():
+    for what, kept in kept_by_runtimes().items():
         total, stale = sum(its.bytes for its in kept) / 1e9, [its.bytes / 1e9 for its in kept if its.is_stale]
         fix = f"; {len(stale)} stale, {sum(stale):.1f} GB, which `flopgrid prune` removes" if stale else ""
         yield f"{what}: {len(kept)}, {total:.1f} GB{fix}"
@@ -129,7 +130,7 @@ def _contender(run: Run, cells: list[Cell]) -> Iterator[str]:
         yield from (f"    | {line[:160]}" for line in _tail(run.folder / log, _LOG_LINES))
 
 
-def _card(name: str, own: list[CellResult], share: float | None) -> str:
+def _card(name: str, own: list[Result], share: float | None) -> str:
     measured = [result.cell for result in own if result.speed]
     facts = [f"{len(measured)} cells verified", f"{share:.0%} of its siblings' speed" if share else ""]
     for unit, readings in (("W", [c.watts for c in measured]), ("°C", [c.details.temperature_c for c in measured])):
@@ -139,7 +140,7 @@ def _card(name: str, own: list[CellResult], share: float | None) -> str:
 
 def verification(run: Run, summary: Summary) -> Iterator[str]:
     """Every cell of the first of like cards, the faults of the others, and then a line for each card."""
-    cells = latest_cells(run.cells)
+    cells = run.cells
     first = {cell.hardware: cell.device for cell in reversed(cells)}
     shown = [cell for cell in cells if cell.device == first[cell.hardware] or cell.status not in ("ok", "unsupported")]
     for own in grouped(shown, lambda cell: (cell.device, cell.contender)).values():
@@ -149,7 +150,7 @@ def verification(run: Run, summary: Summary) -> Iterator[str]:
     on_cards = [result for result in summary.table.every_cell if not result.source.machine.is_host]
     for name, results in sorted(grouped(on_cards, siblings.card_name).items()):
         yield from _wrapped(_card(name, results, shares.get(name)), 0)
-    for sentence in (*summary.hardware_faults(), *health.caps(summary.entries)):
+    for sentence in (*summary.hardware_faults(), *summary.cautions_on(Topic.CAPPED)):
         yield from _wrapped(sentence, 0)
 
 

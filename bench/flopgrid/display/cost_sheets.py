@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from flopgrid.analysis.cost import CostRow
 from flopgrid.analysis.proxy import ProxyCheck
-from flopgrid.analysis.words import duration, figure, times
 from flopgrid.display.sheet import Sheet, grouped, plain_sheet
+from flopgrid.display.wording.words import duration, figure, times
 
 
 def _ratio(ratio: float | None) -> str:

@@ -1,33 +1,30 @@
-"""History as people read it: a sheet for each machine, and a sentence for each change."""
+"""History as a sheet for each machine, and as rows for programs."""
 
 from __future__ import annotations
 
-import statistics
+from dataclasses import dataclass
 
 from flopgrid.analysis.history import Point, Series
-from flopgrid.analysis.words import ShownUnit, counted, listed, times, unit_for
-from flopgrid.display.boxes import doubt_marks, legend
+from flopgrid.display.boxes import Boxes, doubt_marks
+from flopgrid.display.export import Export
 from flopgrid.display.order import framework_rank
 from flopgrid.display.sheet import Box, Sheet, grouped
+from flopgrid.display.wording.changes import change, when
+from flopgrid.display.wording.words import ShownUnit, counted, times, unit_for
 from flopgrid.inputs.vocabulary import PRECISION
-from flopgrid.store.read import Run
 
-MOST_RUNS, MOST_SENTENCES = 8, 24
-
-
-def when(run: Run) -> str:
-    return run.manifest.created[:16].replace("T", " ")
+MOST_RUNS = 8
 
 
-def _box(point: Point | None, unit: ShownUnit) -> Box:
+def _box(point: Point | None, unit: ShownUnit, legend: Boxes) -> Box:
     if point is None:
         return Box()
     result = point.result
     if result.status != "ok":
-        return Box(result.status, tone="fault", tip=result.reason)
-    change = f"{point.verdict} {times(point.ratio.value)}" if point.changed and point.ratio else ""
+        return Box(result.status, tone="fault", tip=result.cell.reason)
+    under = f"{point.verdict} {times(point.comparison.ratio.value)}" if point.changed and point.comparison else ""
     tone = {"faster": "winner", "slower": "fault"}.get(point.verdict, "")
-    return Box(unit.figure(result.speed) + doubt_marks(result), change, tone)
+    return Box(unit.figure(result.speed) + legend.marked(doubt_marks(result)), under, tone)
 
 
 def _place(series: Series) -> tuple[object, ...]:
@@ -40,12 +37,12 @@ def _sheet(machine: str, kept_in: str, own: list[Series]) -> Sheet:
     results = [point.result for series in own for point in series.points]
     runs = sorted({result.source.run for result in results}, key=lambda run: run.manifest.created)
     shown, rows, unit = runs[-MOST_RUNS:], [], unit_for(kept_in, (result.speed for result in results))
+    legend = Boxes()
     for series in sorted(own, key=_place):
         points = {point.result.source.run: point for point in series.points}
-        boxes = [_box(points.get(run), unit) for run in shown]
+        boxes = [_box(points.get(run), unit, legend) for run in shown]
         rows.append([Box(series.latest.work.title), Box(series.contender), *boxes])
-    marks = {mark for result in results if result.source.run in shown for mark in doubt_marks(result)}
-    notes = [legend(marks)] if marks else []
+    notes = legend.notes()
     if len(runs) > len(shown):
         notes.append(f"`flopgrid history --format csv` has the {counted(len(runs) - len(shown), 'earlier run')}")
     return Sheet(f"{unit.name} over time (UTC), on {machine}", ["", "", *map(when, shown)], rows, 2, notes)
@@ -57,31 +54,62 @@ def history_sheets(found: list[Series]) -> list[Sheet]:
     return [_sheet(machine, unit, own) for (machine, unit), own in groups.items()]
 
 
-def _what(point: Point) -> str:
-    title = point.result.work.title
-    return f"{title} ({times(point.ratio.value) if point.ratio else point.result.status})"
+@dataclass(frozen=True)
+class HistoryRow:
+    """A row of `flopgrid history`."""
+
+    contender: str
+    framework: str
+    device: str
+    hardware: str
+    platform: str
+    workload: str
+    precision: str
+    size: str
+    run: str
+    time: str
+    status: str
+    speed: float | None
+    unit: str
+    crowded: bool
+    against: str  # the run that it was judged by
+    speedup: float | None  # over that run, through the yardstick where both have it
+    low: float | None
+    high: float | None
+    machine_speedup: float | None
+    verdict: str
+    changed: bool
+    environment: str  # what differs from that run's
 
 
-def _sentence(contender: str, verdict: str, points: list[Point], prefix: str) -> str:
-    did = {"lost": "lost", "back": "got back"}.get(verdict, f"became {verdict} in")
-    text = f"{prefix}{when(points[0].result.source.run)}: {contender} {did} {listed(map(_what, points), 4)}."
-    changes = [change for point in points for change in point.environment_changes]
-    text += f" In its environment, {listed(changes, 4)}." if changes else " Its environment was the same."
-    if ratios := [ratio for point in points if (ratio := point.machine_speedup)]:
-        text += f" The machine's own change, {times(statistics.median(ratios))}, is left out."
-    return text
+def _row(series: Series, point: Point) -> HistoryRow:
+    result, found = point.result, point.comparison
+    source, work = result.source, result.work
+    return HistoryRow(
+        contender=series.contender,
+        framework=source.framework,
+        device=source.machine.device,
+        hardware=source.machine.hardware,
+        platform=source.machine.platform,
+        workload=work.workload,
+        precision=work.precision,
+        size=work.size,
+        run=source.run.manifest.id,
+        time=result.cell.time,
+        status=result.status,
+        speed=result.speed,
+        unit=work.unit,
+        crowded=result.crowded,
+        against=point.against.source.run.manifest.id if point.against else "",
+        speedup=found.ratio.value if found else None,
+        low=found.ratio.low if found else None,
+        high=found.ratio.high if found else None,
+        machine_speedup=found.machine_speedup if found else None,
+        verdict=point.verdict,
+        changed=point.changed,
+        environment="; ".join(map(change, point.environment_changes)),
+    )
 
 
-def history_findings(found: list[Series]) -> list[str]:
-    """Newest first."""
-    changes = [(series.contender, point) for series in found for point in series.points if point.changed]
-    changes.sort(key=lambda change: change[1].result.source.run.manifest.created, reverse=True)
-    several = len({series.latest.source.machine for series in found}) > 1
-    groups = grouped(changes, lambda c: (c[1].result.source.run, c[1].result.source.machine, c[0], c[1].verdict))
-    sentences = [
-        _sentence(contender, verdict, [point for _, point in own], f"{machine.name}, " if several else "")
-        for (_, machine, contender, verdict), own in groups.items()
-    ]
-    if len(sentences) > MOST_SENTENCES:
-        sentences[MOST_SENTENCES:] = ["`flopgrid history --format csv` has the earlier changes."]
-    return sentences or ["No cell is proven to have changed."]
+def history_export(found: list[Series]) -> Export:
+    return Export.of_records(HistoryRow, [_row(series, point) for series in found for point in series.points])

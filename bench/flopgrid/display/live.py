@@ -1,4 +1,4 @@
-"""Progress on standard error: a live line per host on a terminal, and a plain line per case anywhere else."""
+"""Progress on standard error: a live line per host on a terminal, and a plain line per group anywhere else."""
 
 from __future__ import annotations
 
@@ -12,10 +12,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from flopgrid.analysis.words import with_unit
 from flopgrid.devices.kinds import kind_of
 from flopgrid.display import escape
-from flopgrid.display.sheet import grouped
+from flopgrid.display.wording.words import with_unit
 from flopgrid.measure.progress import Progress
 from flopgrid.model.outcomes import FAULTS
 from flopgrid.store.records import Cell
@@ -70,12 +69,15 @@ class LiveProgress(Progress):
         self.screen.show(self.host, f"{self.prefix}{bar}{minutes}:{seconds:02} {text}")
 
     def finished(self, cells: list[Cell]) -> None:
-        """With more to come, a line for each case. After the last ones the matrix says it all."""
+        """With more to come, one line for each group. After the last one the matrix says it all."""
         self.done += len(cells)
-        for case, own in grouped(cells, lambda cell: cell.case).items() if self.done < self.total else ():
-            if measured := [f"{cell.contender} {_speed(cell)}" for cell in own if cell.status == "ok"]:
-                device = "" if kind_of(own[0].device).traits.is_host else f"{own[0].device} "
-                self.say(f"[{self.done:>3}/{self.total}] {device}{case.title:<10}  {'  '.join(measured)}")
+        measured, case = [cell for cell in cells if cell.status == "ok"], cells[0].case
+        if measured and self.done < self.total:
+            device = "" if kind_of(cells[0].device).traits.is_host else f"{cells[0].device} "
+            speeds = "  ".join(f"{cell.contender} {_speed(cell)}" for cell in measured)
+            is_one_case = all(cell.case == case for cell in cells)
+            what = f"{case.title:<10}  {speeds}" if is_one_case else f"{case.workload} is done"
+            self.say(f"[{self.done:>3}/{self.total}] {device}{what}")
         for cell in cells:
             if cell.status in FAULTS:
                 self.say(f"{cell.contender} {cell.case.title}: {cell.status}: {cell.reason}")

@@ -29,8 +29,12 @@ def _bullets(texts: Iterable[str]) -> str:
     return "\n".join(f"- {_sentence(line)}" for line in texts)
 
 
-def document(sheets: Iterable[Sheet], *lists: Iterable[str]) -> str:
-    blocks = [block for sheet in sheets for block in (f"### {text(sheet.title)}", _table(sheet), _bullets(sheet.notes))]
-    if sentences := "\n\n".join(filter(None, map(_bullets, lists))):
-        blocks += ["### Findings and advice", sentences]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+def _lines(texts: Iterable[str]) -> str:
+    return "  \n".join(map(_sentence, texts))
+
+
+def document(sheets: Iterable[Sheet], lists: Iterable[Iterable[str]], footer: Iterable[str]) -> str:
+    blocks = []
+    for sheet in sheets:
+        blocks += [f"### {text(sheet.title)}", _table(sheet), _lines(sheet.notes + sheet.reasons)]
+    return "\n\n".join(filter(None, [*blocks, *map(_bullets, lists), _lines(footer)])) + "\n"

@@ -1,21 +1,21 @@
-"""Lays a matrix out as sheets. On one machine precisions go across; with several, each machine is a column."""
+"""Lays a matrix out as sheets. On one machine precisions go across. Several in one sheet are its columns."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from flopgrid.analysis.advice.expected import Expectation
-from flopgrid.analysis.gains import gains, is_shown
-from flopgrid.analysis.matrix import Entry, is_step
-from flopgrid.analysis.metrics import SPEED, Metric, Reading
-from flopgrid.analysis.results import CellResult, Machine
-from flopgrid.analysis.words import unit_for
-from flopgrid.display.boxes import Boxes, GainBoxes
+from flopgrid.analysis.findings import gains
+from flopgrid.analysis.matrix import Entry
+from flopgrid.analysis.results import Machine
+from flopgrid.display.boxes import EntryBoxes, ExpectedBoxes, GainBoxes, MetricBoxes
+from flopgrid.display.metrics import SPEED, Metric, Reading
 from flopgrid.display.order import contenders_of, precisions_of
 from flopgrid.display.sheet import Box, Sheet, grouped
 from flopgrid.display.step_sheets import step_sheet
+from flopgrid.display.wording.words import figure, listed
 from flopgrid.model.precisions import BASELINE
 
 _LONGEST_LABEL = 24
@@ -29,7 +29,7 @@ def _case(entry: Entry) -> str:
         return f"{work.workload}, {entry.item}"
     if entry.item != work.size:
         return entry.item
-    label = result.part.label if isinstance(result, CellResult) and result.part else ""
+    label = result.part.label if result.part else ""
     return f"{entry.item} ({label[:_LONGEST_LABEL]})" if label else entry.item
 
 
@@ -42,7 +42,7 @@ def _shared_size(entries: list[Entry]) -> str:
 def _machine_names(entries: list[Entry]) -> dict[Machine, str]:
     cards: dict[Machine, int] = defaultdict(int)
     for entry in entries:
-        cards[entry.result.source.machine] = max(cards[entry.result.source.machine], len(entry.cards))
+        cards[entry.result.source.machine] = max(cards[entry.result.source.machine], len(entry.result.cards))
     return {machine: f"{machine.name}, {count} cards" if count else machine.name for machine, count in cards.items()}
 
 
@@ -59,9 +59,10 @@ def _title(entries: list[Entry], metric: Metric, unit: str = "") -> str:
     return f"{title}, on {machines.pop()}" if len(machines) == 1 else title
 
 
-def _sheet(title: str, entries: list[Entry], boxes: Boxes | GainBoxes | _ExpectedBoxes) -> Sheet:
+def _sheet(title: str, entries: list[Entry], boxes: EntryBoxes) -> Sheet:
     # Two runs may call one shape by two names: the newest stands for both.
-    names = {(e.result.work.workload, e.item): _case(e) for e in sorted(entries, key=lambda entry: entry.result.time)}
+    by_age = sorted(entries, key=lambda entry: entry.result.cell.time)
+    names = {(entry.result.work.workload, entry.item): _case(entry) for entry in by_age}
     size, machines = _shared_size(entries), _machine_names(entries)
     places = [
         {
@@ -86,6 +87,7 @@ def _sheet(title: str, entries: list[Entry], boxes: Boxes | GainBoxes | _Expecte
     else:
         down, across = ["precision", "case"], "contender"
     down = [axis for axis in down if any(axes[axis])]
+    header = list(map(boxes.heading, axes[across])) if across == "precision" else axes[across]
 
     lines: dict[tuple[str, ...], dict[str, Entry]] = defaultdict(dict)
     for entry, place in zip(entries, places, strict=True):
@@ -100,43 +102,66 @@ def _sheet(title: str, entries: list[Entry], boxes: Boxes | GainBoxes | _Expecte
 
     notes = boxes.notes()
     if any(e.result.source.machine.is_host and e.result.work.operation.devices > 1 for e in entries):
-        notes.append("The logical devices share one CPU.")
-    return Sheet(title, [""] * len(down) + axes[across], rows, len(down), notes)
-
-
-class _ExpectedBoxes:
-    def __init__(self, expected: dict[Entry, Expectation]) -> None:
-        self.expected = expected
-        self.unit = unit_for("GFLOP/s", (entry.speed for entry in expected))
-
-    def box(self, entry: Entry | None) -> Box:
-        if entry is None:
-            return Box()
-        found = self.expected[entry]
-        speed = f"of ≈{self.unit.figure(entry.speed / found.share, 2)}"
-        return Box(f"{found.share:.0%}", speed, "fault" if found.is_far_below else "")
-
-    def notes(self) -> list[str]:
-        return [f"≈ estimated {self.unit.name} at that shape, as `flopgrid advise` has it"]
+        notes.append("The logical devices share one CPU: this shows that the programs work, not how they scale.")
+    return Sheet(title, [""] * len(down) + header, rows, len(down), notes, reasons=boxes.reasons())
 
 
 def expected_sheets(expected: dict[Entry, Expectation]) -> list[Sheet]:
     families = grouped(expected, lambda e: (e.result.work.workload, e.result.program, bool(e.matrix_size)))
-    return [_sheet(_title(family, _EXPECTED), family, _ExpectedBoxes(expected)) for family in families.values()]
+    return [_sheet(_title(family, _EXPECTED), family, ExpectedBoxes(expected)) for family in families.values()]
 
 
-def matrix_sheets(
-    entries: list[Entry], metric: Metric, read: Callable[[Entry], Reading], on_page: bool = False
-) -> list[Sheet]:
-    families: dict[tuple[object, ...], list[Entry]] = defaultdict(list)
-    for entry in entries:
-        work = entry.result.work
-        families[work.owner.sheet or work.workload, entry.result.program, bool(entry.matrix_size)].append(entry)
+def _families(entries: list[Entry]) -> list[list[Entry]]:
+    """The entries of each sheet."""
+
+    def family(entry: Entry) -> tuple[object, ...]:
+        return (
+            entry.result.work.owner.sheet or entry.result.work.workload,
+            entry.result.program,
+            bool(entry.matrix_size),
+        )
+
+    return sorted(grouped(entries, family).values(), key=lambda own: own[0].result.work.owner.rank)
+
+
+def _metric_sheet(family: list[Entry], metric: Metric, read: Callable[[Entry], Reading], verbose: bool) -> Sheet:
+    """A precision that no contender has here is a note."""
+    precisions = grouped(family, lambda entry: entry.result.work.precision)
+    lacking = {name: own for name, own in precisions.items() if all(it.result.status == "unsupported" for it in own)}
+    has_steps = any(entry.result.step for entry in family)
+    shown = [entry for entry in family if entry.result.work.precision not in lacking]
+    if not any(entry.result.step or not has_steps for entry in shown):
+        shown, lacking = family, {}
+    boxes = MetricBoxes(shown if verbose or not has_steps else [it for it in shown if it.result.step], metric, read)
+    title = _title(shown, metric, boxes.unit.name)
+    sheet = step_sheet(title, shown, boxes, verbose) if has_steps else _sheet(title, shown, boxes)
+    reasons = grouped(lacking, lambda name: listed((it.result.cell.reason for it in lacking[name]), 2))
+    sheet.reasons += [f"No {listed(names, 12, 'or')}: {reason}" for reason, names in reasons.items()]
+    return sheet
+
+
+def full_sheets(entries: list[Entry], metric: Metric, read: Callable[[Entry], Reading]) -> list[Sheet]:
     sheets = []
-    for family in sorted(families.values(), key=lambda family: family[0].result.work.owner.rank):
-        lay_out = step_sheet if any(map(is_step, family)) else _sheet
-        boxes = Boxes(family, metric, read, on_page)
-        sheets.append(lay_out(_title(family, metric, boxes.unit.name), family, boxes))
-        if metric is SPEED and (found := gains(list(filter(is_shown, family)))):
+    for family in _families(entries):
+        sheets.append(_metric_sheet(family, metric, read, verbose=True))
+        whole = [entry for entry in family if entry.result.work.owner.headline or entry.result.step]
+        if metric is SPEED and (found := gains(whole)):
             sheets.append(_sheet(_title(list(found), _GAIN), list(found), GainBoxes(found)))
+    return sheets
+
+
+def _bandwidth(entries: Iterable[Entry]) -> str:
+    best = {entry.result.work.workload: entry.speed for entry in sorted(entries, key=lambda entry: entry.speed)}
+    return f"Best bandwidth: {listed(f'{name} {figure(speed)} GB/s' for name, speed in best.items())}"
+
+
+def brief_sheets(entries: list[Entry], metric: Metric, read: Callable[[Entry], Reading]) -> list[Sheet]:
+    """Machine by machine, each in its own unit. A step is its total, and beside other work bandwidth is a note."""
+    sheets = []
+    for own in grouped(entries, lambda entry: entry.result.source.machine).values():
+        work = [entry for entry in own if entry.result.work.unit != "GB/s"]
+        sheets += [_metric_sheet(family, metric, read, verbose=False) for family in _families(work or own)]
+        copies = [entry for entry in own if entry.speed and entry.result.work.unit == "GB/s"]
+        if work and copies and metric is SPEED:
+            sheets[-1].reasons.append(_bandwidth(copies))
     return sheets

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,18 +11,19 @@ from markupsafe import Markup
 from flopgrid.analysis.advice.shortlist import Advice
 from flopgrid.analysis.cost import costs, is_priceable
 from flopgrid.analysis.pricing import Prices
-from flopgrid.analysis.proxy import proxy_findings
-from flopgrid.analysis.recommendation import main_entries
-from flopgrid.analysis.table import Table, newest
+from flopgrid.analysis.table import Table
 from flopgrid.display import charts, drawing, escape, sections
 from flopgrid.display.charts import Chart
 from flopgrid.display.cost_sheets import proxy_sheets
-from flopgrid.display.overview import answer, overview
+from flopgrid.display.matrix_sheets import brief_sheets
 from flopgrid.display.sections import MOST_CHARTED_DEVICES, MOST_ROWS, Section
-from flopgrid.display.sheet import grouped
 from flopgrid.display.summary import Summary
+from flopgrid.display.wording.answer import proxy_checks
+from flopgrid.display.wording.prices import TO_SETTLE
+from flopgrid.display.wording.words import counted
 from flopgrid.errors import Say, UnavailableError, UsageError
 from flopgrid.files import write_whole
+from flopgrid.invocation import for_others
 from flopgrid.store.read import Run
 from flopgrid.version import __version__
 
@@ -32,28 +32,20 @@ MOST_DEVICES, MOST_RUNS = 24, 40
 
 def _within_limits(table: Table) -> tuple[Table, list[str]]:
     """As much as a page can show, and what to say of the rest."""
-    by_age = sorted(table.cells, key=lambda result: result.time, reverse=True)
+    by_age = sorted(table.cells, key=lambda result: result.cell.time, reverse=True)
     machines, said = list(dict.fromkeys(result.source.machine for result in by_age)), []
     if len(machines) > MOST_DEVICES:
         said.append(
-            f"This page shows the {MOST_DEVICES} newest of {len(machines):,} devices. `flopgrid matrix` has all"
+            f"This page shows the {MOST_DEVICES} newest of {len(machines):,} devices. `flopgrid matrix` has all."
         )
     if len(machines) > MOST_CHARTED_DEVICES:
-        said.append(f"Charts are drawn for the first {MOST_CHARTED_DEVICES} devices. Name fewer runs to see others")
-    return table.only(set(machines[:MOST_DEVICES])), said
+        said.append(f"Charts are drawn for the first {MOST_CHARTED_DEVICES} devices. Name fewer runs to see others.")
+    shown = set(machines[:MOST_DEVICES])
+    return table.only(lambda result: result.source.machine in shown), said
 
 
 def _run_facts(run: Run) -> dict[str, str]:
-    again = f"flopgrid reproduce {shlex.quote(str(run.folder))}" if run.manifest.kind != "import" else ""
-    return {"id": run.manifest.id, "date": run.manifest.created[:10], "command": run.manifest.command, "again": again}
-
-
-def _shorten_names(table: Table) -> None:
-    machines = list(dict.fromkeys(result.source.machine for result in table.cells))
-    for name, alike in grouped(machines, lambda machine: machine.short_name).items():
-        by_device = len({machine.device for machine in alike}) == len(alike)
-        for machine in alike:
-            machine.name = name if len(alike) == 1 else f"{name} {machine.device}" if by_device else machine.name
+    return {"id": run.manifest.id, "date": run.manifest.created[:10], "command": for_others(run.manifest.command)}
 
 
 @dataclass
@@ -64,34 +56,38 @@ class Report:
 
     @classmethod
     def of(
-        cls, whole: Table, prices: Prices, baseline: str | None, skipped: list[str], advice: Advice | None = None
+        cls, whole: Table, prices: Prices, baseline: str | None, skipped: int, advice: Advice | None = None
     ) -> Report:
+        """It opens with the `advice`, if that was asked for. `skipped` is how many warnings the reading gave."""
         table, left_out = _within_limits(whole)
-        _shorten_names(table)
-        summary, cells = Summary.of(table, prices=prices), newest(table.cells)
-        main = main_entries(summary.entries)
+        summary, cells = Summary.of(table, prices=prices), [result for result in table.standing if not result.step]
         priced = costs(summary.entries, prices, baseline) if any(map(is_priceable, summary.entries)) else None
         if not priced and baseline:
             raise UsageError("--baseline has nothing to apply to: these runs have no measured product or training step")
-        findings = answer(summary, main, advice)
-        warnings = [*(f"{text}." for text in [*skipped[:MOST_RUNS], *left_out]), *summary.sentences()[1]]
+        if skipped:
+            left_out.append(f"Parts of these runs could not be read, and gave {counted(skipped, 'warning')}.")
+        first = brief_sheets(summary.main, summary.metric, summary.read)
         parts = [
-            Section("Findings", sentences=findings),
-            Section("Faster calls", sentences=summary.faster_calls()),
-            Section("The matrix", sheets=[overview(summary, main)]),
             sections.renting_section(advice),
-            sections.cost_section(priced, main[0]),
-            sections.detail_section(summary, main),
-            *sections.chart_sections(cells, summary),
+            Section(
+                "What your runs show" if advice else "What to use",
+                sentences=[*summary.answer_sentences(), *summary.warnings()],
+                sheets=first,
+                is_answer=not advice,
+            ),
+            Section("Faster calls", sentences=summary.faster_calls(verbose=True)),
+            sections.cost_section(priced, summary.main[0]),
+            sections.chart_section(cells, summary),
+            sections.detail_section(summary, first),
             sections.history_section(table),
             Section(
                 "Does matmul predict training?",
                 "A prediction holds if it is within 25%, and misleads if it points the wrong way or "
                 "is off twofold. The share is a model's FLOP/s over its matmul figure.",
-                proxy_findings(summary.proxy),
+                list(proxy_checks(summary.proxy)),
                 sheets=proxy_sheets(summary.proxy),
             ),
-            Section("Warnings", sentences=[text for text in warnings if text not in findings]),
+            Section("Notes", sentences=[*left_out, *summary.explanations()]),
             sections.environment_section(cells),
         ]
         machines = dict.fromkeys(result.source.machine.name for result in table.cells)
@@ -138,6 +134,7 @@ class Report:
             runs=[_run_facts(run) for run in newest_first[:MOST_RUNS]],
             run_count=len(self.runs),
             most_rows=MOST_ROWS,
+            to_settle=TO_SETTLE,
             version=__version__,
             colours={name: look[0] for name, look in charts.LOOKS.items()},
             problem=problem,

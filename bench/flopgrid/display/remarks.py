@@ -10,4 +10,4 @@ def tell(text: str) -> None:
 
 
 def warn(text: str) -> None:
-    tell(f"Warning: {text}.")
+    tell(f"Warning: {text.removesuffix('.')}.")

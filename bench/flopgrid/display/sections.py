@@ -1,4 +1,4 @@
-"""The sections of the HTML report that follow its first screen."""
+"""The sections of the HTML report."""
 
 from __future__ import annotations
 
@@ -10,21 +10,22 @@ import pandas as pd
 
 from flopgrid.analysis.advice.shortlist import Advice
 from flopgrid.analysis.cost import Costs
-from flopgrid.analysis.devices import machine_ratios
+from flopgrid.analysis.findings import machine_ratios
 from flopgrid.analysis.history import Judge, series_of
 from flopgrid.analysis.matrix import Entry
-from flopgrid.analysis.metrics import METRICS
-from flopgrid.analysis.results import CellResult, Source
+from flopgrid.analysis.results import Result, Source
 from flopgrid.analysis.table import Table
-from flopgrid.analysis.words import times
 from flopgrid.display import advice_chart, charts
 from flopgrid.display.advice_sheets import advice_sheet
 from flopgrid.display.charts import Chart
 from flopgrid.display.cost_sheets import by_work, cost_sheets
-from flopgrid.display.history_sheets import history_findings, history_sheets
-from flopgrid.display.matrix_sheets import expected_sheets, matrix_sheets
+from flopgrid.display.history_sheets import history_sheets
+from flopgrid.display.metrics import METRICS
 from flopgrid.display.sheet import Sheet, grouped, plain_sheet
 from flopgrid.display.summary import Summary
+from flopgrid.display.wording import changes, prices
+from flopgrid.display.wording.words import times
+from flopgrid.invocation import for_others, without_folders
 from flopgrid.model.precisions import PRECISIONS, TRAINED_IN
 
 # A page is for reading. Past these it says what it left out, and the table commands have the rest.
@@ -43,17 +44,14 @@ class Section:
     folded: list[Sheet] = field(default_factory=list)
     folded_charts: list[Chart] = field(default_factory=list)
     command: str = ""
+    is_answer: bool = False
 
     def __bool__(self) -> bool:
         return bool(self.sentences or self.charts or self.sheets or self.folded or self.folded_charts)
 
 
-def _is_charted(result: CellResult) -> bool:
-    return bool(result.speed) and not result.crowded
-
-
-def _points(results: list[CellResult]) -> Points:
-    machines = grouped(filter(_is_charted, results), lambda result: result.source.machine.name)
+def _points(results: list[Result]) -> Points:
+    machines = grouped((result for result in results if result.usable), lambda result: result.source.machine.name)
     return {name: charts.points_of(own) for name, own in islice(machines.items(), MOST_CHARTED_DEVICES)}
 
 
@@ -90,32 +88,34 @@ def cost_section(found: Costs | None, main: Entry) -> Section:
     bars = list(islice((chart for rows in by_work(usual) for chart in charts.relative_bars(rows)), MOST_CHARTS // 2))
     leading = [row for row in usual if row.workload == main.result.work.workload][:MOST_ROWS]
     others = [row for row in found.rows[:MOST_ROWS] if row not in leading]
-    sentences = [*found.buying, *found.notes]
+    sentences = [*prices.buying(found), *prices.cost_notes(found)]
     return Section("Time and cost", "", sentences, [], cost_sheets(leading), cost_sheets(others), bars)
 
 
 def renting_section(advice: Advice | None) -> Section:
     if advice is None:
         return Section("")
-    sheet = advice_sheet(advice, advice_chart.charted(advice))
     return Section(
-        "What to rent", charts=list(advice_chart.cost_by_speed(advice)), sheets=[sheet], command=advice.command
+        f"What to rent for {advice.program.workload} of {advice.program.name}",
+        sentences=prices.verdicts(advice),
+        charts=list(advice_chart.cost_by_speed(advice)),
+        sheets=[advice_sheet(advice, advice_chart.MOST_POINTS)],
+        command=for_others(prices.settling_command(advice)),
+        is_answer=True,
     )
 
 
-def detail_section(summary: Summary, main: list[Entry]) -> Section:
-    """All that the first screen's matrix does not say."""
-    sheets = matrix_sheets(summary.entries, summary.metric, summary.read, on_page=True)
+def detail_section(summary: Summary, shown: list[Sheet]) -> Section:
+    """All that the sheets which are `shown` already do not say."""
+    sheets = [sheet for sheet in summary.sheets(verbose=True) if sheet not in shown]
     plain = [entry for entry in summary.entries if entry.result.work.owner.headline]
-    if main == plain and len({entry.result.source.machine for entry in main}) == 1:
-        del sheets[0]
-    sheets += expected_sheets(summary.expected)
     if any(entry.result.share_of_peak for entry in plain):
         precisions = {entry.result.work.precision for entry in plain if entry.speed}
         measured = [entry for entry in plain if entry.result.work.precision in precisions]
-        sheets += replace(summary, entries=measured, metric=METRICS["peak"]).sheets()
+        sheets += replace(summary, entries=measured, metric=METRICS["peak"]).sheets(verbose=True)
     return Section(
         "In detail",
+        sentences=summary.contests(),
         sheets=[sheet for sheet in sheets if len(sheet.rows) <= MOST_UNFOLDED_ROWS],
         folded=[sheet for sheet in sheets if len(sheet.rows) > MOST_UNFOLDED_ROWS],
     )
@@ -128,7 +128,7 @@ def history_section(table: Table) -> Section:
     return Section(
         "History",
         "Speeds as they were measured. A ring marks a proven change; on a CPU, one that the yardstick did not share.",
-        history_findings(found),
+        changes.history(found),
         list(islice(charts.history(found), MOST_CHARTS // 2)),
         folded=history_sheets(found),
     )
@@ -139,7 +139,11 @@ def _extensions(source: Source) -> str:
     return " ".join(cpu.extensions) if cpu and source.machine.is_host else ""
 
 
-def environment_section(results: list[CellResult]) -> Section:
+def _function(source: Source) -> str:
+    return f"{without_folders(source.environment.function)} {source.environment.source_hash}".strip()
+
+
+def environment_section(results: list[Result]) -> Section:
     distinct: dict[tuple[object, ...], Source] = {}
     for source in dict.fromkeys(result.source for result in results):
         if (found := source.environment).version:
@@ -153,7 +157,7 @@ def environment_section(results: list[CellResult]) -> Section:
             "hardware": lambda source: (
                 source.machine.hardware if source.machine.hardware != source.machine.name else ""
             ),
-            "function": lambda source: f"{source.environment.function} {source.environment.source_hash}".strip(),
+            "function": lambda source: _function(source),
             "version": lambda source: source.environment.version,
             "library": lambda source: source.environment.library,
             "threads": lambda source: str(source.environment.threads),
@@ -167,31 +171,29 @@ def environment_section(results: list[CellResult]) -> Section:
     return Section("Environments", folded=[sheet] if distinct else [])
 
 
-def chart_sections(cells: list[CellResult], summary: Summary) -> list[Section]:
-    points = _points(cells)
-    best = _points([entry.result for entry in summary.entries if isinstance(entry.result, CellResult)])
+def _captioned(found: list[Chart], caption: str) -> list[Chart]:
+    """The first of a kind says how to read them all."""
+    return [replace(chart, caption="" if index else caption) for index, chart in enumerate(found)]
+
+
+def chart_section(cells: list[Result], summary: Summary) -> Section:
+    points, best = _points(cells), _points([entry.result for entry in summary.entries if not entry.result.step])
     by_size = _charts(points, charts.speed_by_size)
     shown = TRAINED_IN if any(chart.precision in TRAINED_IN for chart in by_size) else PRECISIONS
-    usual = [chart for chart in by_size if chart.precision in shown]
-    return [
-        Section(
-            "Speed against size",
-            "Bands are 95% intervals of the median. Sizes of one run took turns, so a dip among them is the "
-            "kernel's and not the machine's. Crowded cells are left out.",
-            charts=usual,
-            folded=_ratio_sheets(summary.entries),
-            folded_charts=[chart for chart in by_size if chart.precision not in shown],
+    drawn = [
+        *_captioned(
+            [chart for chart in by_size if chart.precision in shown],
+            "Bands are 95% intervals. The sizes of one run took turns, so a dip is the kernel's and not the machine's.",
         ),
-        Section(
-            "Speed against accuracy",
+        *_captioned(
+            _charts(best, charts.speed_by_accuracy),
             "The error is the product's own, against float64 on the same rounded operands. It leaves out the "
             "rounding of the inputs, which costs fp8 and int8 the most: the chain workload shows that.",
-            charts=_charts(best, charts.speed_by_accuracy),
         ),
-        Section(
-            "The roofline",
-            "Left of the corner, memory bounds a product; right of it, arithmetic.",
-            charts=_charts(points, charts.roofline),
+        *_captioned(
+            _charts(points, charts.roofline), "Left of the corner, memory bounds a product; right of it, arithmetic."
         ),
-        Section("Scaling", charts=_charts(points, charts.scaling)),
+        *_charts(points, charts.scaling),
     ]
+    others = [chart for chart in by_size if chart.precision not in shown]
+    return Section("Charts", charts=drawn, folded=_ratio_sheets(summary.entries), folded_charts=others)

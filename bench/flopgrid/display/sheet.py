@@ -28,6 +28,7 @@ class Sheet:
     keys: int = 1  # this many columns on the left say what a row is, and repeat when the sheet is split
     notes: list[str] = field(default_factory=list)
     left: frozenset[int] = frozenset()  # further columns that hold words, not figures
+    reasons: list[str] = field(default_factory=list)  # that its boxes cite by number
 
 
 def plain_sheet(

@@ -6,12 +6,12 @@ import statistics
 from collections.abc import Iterator
 
 from flopgrid.analysis.matrix import Entry
-from flopgrid.analysis.results import WHOLE_STEP, CellResult, StepResult
-from flopgrid.analysis.words import counted, duration, figure
-from flopgrid.display.boxes import Boxes
+from flopgrid.analysis.results import WHOLE_STEP, Result
+from flopgrid.display.boxes import MetricBoxes
 from flopgrid.display.order import contenders_of, precisions_of
 from flopgrid.display.sheet import Box, Sheet
-from flopgrid.workloads.programs.program import Part
+from flopgrid.display.wording.words import counted, duration, figure
+from flopgrid.workloads.programs.program import Part, Step
 
 MOST_PRODUCTS = 40
 _LONGEST_LABEL = 20
@@ -23,12 +23,20 @@ def _column(entry: Entry) -> Column:
     return entry.result.source.machine.name, entry.result.source.contender
 
 
-def _by_share(steps: list[StepResult]) -> list[tuple[Part, float]]:
+def _step_of(steps: list[Result]) -> Step:
+    """As its newest run has it."""
+    step = max(steps, key=lambda result: result.cell.time).step
+    assert step is not None
+    return step
+
+
+def _by_share(steps: list[Result]) -> list[tuple[Part, float]]:
     """Largest first, by the mean over contenders. Where no step has a time, by their share of the operations."""
-    step, found = max(steps, key=lambda result: result.time), []
-    for part in step.step.parts:
+    step, found = _step_of(steps), []
+    flops = sum(part.flops for part in step.parts)
+    for part in step.parts:
         shares = [share for result in steps if (share := result.share_of(part)) is not None]
-        found.append((part, statistics.fmean(shares) if shares else part.count * part.operation.flops / step.flops))
+        found.append((part, statistics.fmean(shares) if shares else part.flops / flops))
     return sorted(found, key=lambda item: -item[1])
 
 
@@ -40,37 +48,41 @@ def _product_box(part: Part, size: str, precision: str) -> Box:
     return Box(size, " ".join(filter(None, words)), tip=part.label)
 
 
-def _per_token(steps: list[StepResult]) -> Iterator[str]:
-    measured = [step for step in steps if step.median_s and step.step.tokens]
+def _per_token(steps: list[Result]) -> Iterator[str]:
+    tokens = _step_of(steps).tokens
+    measured = [step for step in steps if step.median_s and tokens]
     machines = list(dict.fromkeys(step.source.machine for step in measured))
     for machine in machines:
         own = [step for step in measured if step.source.machine is machine]
-        tokens, where = own[0].step.tokens, f" on {machine.name}" if len(machines) > 1 else ""
+        where = f" on {machine.name}" if len(machines) > 1 else ""
         each = ", ".join(f"{step.source.contender} {duration((step.median_s or 0) / tokens)}" for step in own)
-        work = f"{tokens:,} per step, {figure(own[0].flops / 1e9)} GFLOP"
+        work = f"{tokens:,} per step, {figure(own[0].cell.flops / 1e9)} GFLOP"
         yield f"Matmul time per token in {own[0].work.precision}{where} ({work}): {each}"
 
 
-def step_sheet(title: str, entries: list[Entry], boxes: Boxes) -> Sheet:
+def step_sheet(title: str, entries: list[Entry], boxes: MetricBoxes, with_products: bool) -> Sheet:
     """`entries` are one program's steps and products."""
     there, machines = set(map(_column, entries)), list(dict.fromkeys(_column(entry)[0] for entry in entries))
     columns = [(machine, name) for machine in machines for name in contenders_of(entries) if (machine, name) in there]
-    cells = {(e.result.work.operation, _column(e)): e for e in entries if isinstance(e.result, CellResult)}
-    totals = [entry for entry in entries if isinstance(entry.result, StepResult)]
+    cells = {(e.result.work.operation, _column(e)): e for e in entries if not e.result.step}
+    totals = [entry for entry in entries if entry.result.step]
     rows, notes = [], []
     for precision in precisions_of(totals):
         own = {_column(entry): entry for entry in totals if entry.result.work.precision == precision}
-        steps = [entry.result for entry in own.values() if isinstance(entry.result, StepResult)]
+        steps = [entry.result for entry in own.values()]
         rows.append([Box(precision), Box(WHOLE_STEP), Box(), *(boxes.box(own.get(column)) for column in columns)])
-        parts = _by_share(steps)
+        parts = _by_share(steps) if with_products else []
         for part, share in parts[:MOST_PRODUCTS]:
             product = _product_box(part, part.operation.rules.size(part.operation), precision)
             shown = Box(f"{share:.0%}" if any(step.interval for step in steps) else "")
             rows.append([Box(), product, shown, *(boxes.box(cells.get((part.operation, c))) for c in columns)])
         if left_out := parts[MOST_PRODUCTS:]:
             notes.append(f"`--format csv` has the {counted(len(left_out), 'smaller product')} in {precision}")
-        notes += _per_token(steps)
-    if (known := totals[0].result.program) and known.program.model:
+        notes += _per_token(steps) if with_products else ()
+    if (known := totals[0].result.program) and known.program.model and with_products:
         notes.append(known.program.model.description)
     names = [f"{name} on {machine}" if len(machines) > 1 else name for machine, name in columns]
-    return Sheet(title, ["", "", "share of time", *names], rows, 3, [*boxes.notes(), *notes])
+    if not with_products:
+        notes.append("Only the step's products are counted.")
+    header = ["", "", "share of time" if with_products else "", *names]
+    return Sheet(title, header, rows, 3, [*boxes.notes(), *notes], reasons=boxes.reasons())

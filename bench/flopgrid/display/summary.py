@@ -1,30 +1,34 @@
-"""The matrix with its findings and advice, as `run` prints it and leaves it in the run's folder."""
+"""The matrix with its answer. The terminal, matrix.md, the page and Python all take their sentences from here."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from flopgrid.analysis import findings, siblings
 from flopgrid.analysis.advice.expected import Expectation, expectations, far_below
-from flopgrid.analysis.calls import faster_calls
-from flopgrid.analysis.explain import explain
-from flopgrid.analysis.export import Export, matrix_export
-from flopgrid.analysis.findings import findings
-from flopgrid.analysis.gains import gain_findings
-from flopgrid.analysis.health import caps, faults
+from flopgrid.analysis.answer import Answer, main_entries
+from flopgrid.analysis.cautions import Caution, Topic, cautions, far_slower
 from flopgrid.analysis.matrix import Entry, matrix
-from flopgrid.analysis.metrics import METRICS, SPEED, Metric, Reading
 from flopgrid.analysis.pricing import Prices, Pricing
-from flopgrid.analysis.proxy import ProxyCheck, proxy_check, proxy_findings
-from flopgrid.analysis.siblings import slow_nodes
+from flopgrid.analysis.proxy import ProxyCheck, proxy_check
 from flopgrid.analysis.table import Table
-from flopgrid.display import data, markdown
-from flopgrid.display.matrix_sheets import expected_sheets, matrix_sheets
+from flopgrid.display.export import Export, matrix_export
+from flopgrid.display.matrix_sheets import brief_sheets, expected_sheets, full_sheets
+from flopgrid.display.metrics import METRICS, SPEED, Metric, Reading
+from flopgrid.display.output import Output
 from flopgrid.display.sheet import Sheet
+from flopgrid.display.wording import answer as answer_words
+from flopgrid.display.wording import cautions as caution_words
+from flopgrid.display.wording.words import listed
 from flopgrid.files import write_whole
 from flopgrid.inputs.values import Shape
+from flopgrid.invocation import for_others
+
+_FEW_CALLS, _MOST_CALLS = 3, 16  # on the first screen, and in all
+_MOST_GAINS, _MOST_FAR_SLOWER, _MOST_COMMANDS = 4, 8, 4
 
 
 @dataclass
@@ -41,6 +45,20 @@ class Summary:
         entries = matrix(table, sizes)
         return cls(table, entries, METRICS[metric], Pricing((entry.result.source for entry in entries), prices or {}))
 
+    # Findings
+
+    @cached_property
+    def main(self) -> list[Entry]:
+        return main_entries(self.entries)
+
+    @cached_property
+    def answer(self) -> Answer | None:
+        return Answer.of(self.entries, self.main, self.pricing)
+
+    @cached_property
+    def cautions(self) -> list[Caution]:
+        return cautions(self.entries)
+
     @cached_property
     def proxy(self) -> list[ProxyCheck]:
         return proxy_check(self.entries)
@@ -49,31 +67,100 @@ class Summary:
     def expected(self) -> dict[Entry, Expectation]:
         return expectations(self.entries) if self.metric is SPEED else {}
 
+    @cached_property
+    def _has_several_machines(self) -> bool:
+        return len({entry.result.source.machine for entry in self.entries}) > 1
+
+    def _on_the_picked_machine(self, entries: list[Entry]) -> list[Entry]:
+        machine = self.answer.pick.leader.result.source.machine if self.answer else None
+        return [entry for entry in entries if entry.result.source.machine is machine]
+
+    # Sentences
+
+    def answer_sentences(self) -> list[str]:
+        """What to use, and what a lower precision gains there."""
+        lower = findings.lower_precisions(self._on_the_picked_machine(self.main), most=1)
+        is_proven = self.answer is not None and self.answer.is_proven
+        return [*answer_words.answer(self.answer), *map(answer_words.lower_precisions, lower if is_proven else ())]
+
+    def cautions_on(self, *topics: Topic) -> list[str]:
+        return [caution_words.caution(it, self._has_several_machines) for it in self.cautions if it.topic in topics]
+
+    def hardware_faults(self) -> list[str]:
+        slow = *siblings.slow_nodes(self.table.cells), *siblings.slow_cards([entry.result for entry in self.entries])
+        below = (caution_words.far_below(*item) for item in far_below(self.expected).items())
+        return [*below, *map(caution_words.slow_sibling, slow), *self.cautions_on(Topic.THROTTLED)]
+
+    def warnings(self) -> list[str]:
+        """What changes a decision."""
+        pressing = (topic for topic in Topic if topic.is_pressing and topic is not Topic.THROTTLED)
+        return [*self.hardware_faults(), *self.cautions_on(*pressing)]
+
+    def faster_calls(self, verbose: bool) -> list[str]:
+        """On the first screen, only the picked machine's, and first those in the picked precision."""
+        found = findings.faster_calls(self.entries if verbose else self._on_the_picked_machine(self.entries))
+        if self.answer:
+            picked = self.answer.pick.leader.result.work.precision
+            found.sort(key=lambda call: call.entry.result.work.precision != picked)
+        shown = found[: _MOST_CALLS if verbose else _FEW_CALLS]
+        return list(answer_words.faster_calls(shown, verbose and self._has_several_machines))
+
+    def contests(self) -> list[str]:
+        """Who wins where, and what a lower precision gains beyond the answer's own work."""
+        spoken_of = set(self._on_the_picked_machine(self.main))
+        others = [
+            it for it in self.entries if it not in spoken_of and (it.result.work.owner.headline or it.result.step)
+        ]
+        lower = (answer_words.lower_precisions(it, True) for it in findings.lower_precisions(others, _MOST_GAINS))
+        return [*answer_words.contests(findings.outcomes(self.entries)), *lower]
+
+    def explanations(self) -> list[str]:
+        slower = far_slower(self.entries)[:_MOST_FAR_SLOWER]
+        return [
+            *(caution_words.far_slower(found, self._has_several_machines) for found in slower),
+            *self.cautions_on(*(topic for topic in Topic if not topic.is_pressing)),
+        ]
+
+    def sentences(self, verbose: bool = False) -> list[list[str]]:
+        if self.metric is not SPEED:
+            return []
+        first = [*self.answer_sentences(), *self.warnings(), *self.faster_calls(verbose)]
+        first += answer_words.proxy_checks(self.proxy)
+        return [first, self.contests(), self.explanations()] if verbose else [first]
+
+    def provenance(self) -> Iterator[str]:
+        sources = self.pricing.sources
+        runs = sorted({source.run for source in sources}, key=lambda run: run.manifest.created)
+        dates = " to ".join(dict.fromkeys(run.manifest.created[:10] for run in (runs[0], runs[-1])))
+        versions = [f"{it.framework} {it.environment.version}" for it in sources if it.environment.version]
+        versions += [f"flopgrid {run.manifest.flopgrid}" for run in runs]
+        yield f"Measured {'from' if ' ' in dates else 'on'} {dates}, with {listed(versions, 12)}."
+        commands = (f"`{for_others(run.manifest.command)}`" for run in reversed(runs))
+        yield f"To repeat it: {listed(commands, _MOST_COMMANDS)}"
+
+    # Tables
+
     def read(self, entry: Entry) -> Reading:
         return self.metric.read(entry.result, self.pricing.price_of) if entry.speed else Reading(None)
 
     def export(self) -> Export:
-        return matrix_export(self.entries, self.metric.name, self.read)
+        picked = self.answer.pick.level if self.answer and self.answer.is_proven else []
+        return matrix_export(self.entries, self.metric.name, self.read, picked)
 
-    def sheets(self) -> list[Sheet]:
-        return [*matrix_sheets(self.entries, self.metric, self.read), *expected_sheets(self.expected)]
+    def sheets(self, verbose: bool = False) -> list[Sheet]:
+        if not verbose:
+            return brief_sheets(self.entries, self.metric, self.read)
+        return [*full_sheets(self.entries, self.metric, self.read), *expected_sheets(self.expected)]
 
-    def faster_calls(self) -> list[str]:
-        return list(faster_calls([entry.result for entry in self.entries]))
-
-    def hardware_faults(self) -> list[str]:
-        return [*far_below(self.expected), *slow_nodes(self.table.cells), *faults(self.entries)]
-
-    def sentences(self) -> tuple[list[str], list[str]]:
-        """The findings, and the advice."""
-        found = [
-            *findings(self.entries),
-            *gain_findings(self.entries),
-            *self.faster_calls(),
-            *proxy_findings(self.proxy),
-        ]
-        return found, [*self.hardware_faults(), *caps(self.entries), *explain(self.entries)]
+    def output(self, verbose: bool = False) -> Output:
+        return Output(
+            self.export,
+            lambda: self.sheets(verbose),
+            lambda: self.sentences(verbose),
+            self.provenance,
+            lambda: {"answer": self.answer_sentences(), "warnings": self.warnings()},
+        )
 
     def save(self, folder: Path) -> None:
-        write_whole(folder / "matrix.md", markdown.document(self.sheets(), *self.sentences()).encode())
-        write_whole(folder / "matrix.csv", data.to_csv(self.export()).encode())
+        write_whole(folder / "matrix.md", self.output().markdown().encode())
+        write_whole(folder / "matrix.csv", self.export().csv().encode())

@@ -45,8 +45,7 @@ class Terminal:
 
     def paragraphs(self, texts: Iterable[str], bullet: str = "", tone: str = "") -> None:
         for text in texts:
-            hang = " " * (len(bullet) or (text.index("]") + 2 if text.startswith("[") and "]" in text[:5] else 0))
-            for line in wrap(bullet + escape.terminal(text), min(self.width, 100), hang=hang):
+            for line in wrap(bullet + escape.terminal(text), min(self.width, 100), hang=" " * len(bullet)):
                 print(self._styled(line, tone), file=self.stream)
 
     def blank(self) -> None:
@@ -86,9 +85,17 @@ class Terminal:
             for row in rows:
                 line([(i, row[i].text, row[i].tone) for i in columns])
                 line([(i, row[i].under, "under") for i in columns])
-        if sheet.notes:
-            self.blank()
-            self.paragraphs(sheet.notes)
+        self.paragraphs([*sheet.notes, *self._packed(sheet.reasons)])
+
+    def _packed(self, texts: list[str]) -> list[str]:
+        """Short ones share a line."""
+        lines: list[str] = []
+        for text in texts:
+            if lines and len(joined := f"{lines[-1]}   {text}") <= min(self.width, 100):
+                lines[-1] = joined
+            else:
+                lines.append(text)
+        return lines
 
     def document(self, sheets: Iterable[Sheet], *lists: Iterable[str]) -> None:
         for index, sheet in enumerate(sheets):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 import unicodedata
 from pathlib import Path
@@ -11,7 +10,6 @@ from typing import Any
 from flopgrid.errors import UsageError
 
 MAX_BYTES = 64 << 20
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def read_text(path: Path) -> str:
@@ -23,14 +21,12 @@ def read_text(path: Path) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise UsageError(f"{path} is over {MAX_BYTES >> 20} MB, so it can hardly be the file that was meant")
-    import charset_normalizer  # here, because `make` imports this file before anything is installed
+    import ftfy  # here, because `make` imports this file before anything is installed
 
-    # In our order, not by its ranking, which takes the € of a short UTF-8 price list for three Windows letters.
-    readings = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
-    decoded = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
-    if decoded is None or "\0" in str(decoded):
+    text = ftfy.guess_bytes(data)[0].removeprefix("\ufeff")
+    if "\0" in text:
         raise UsageError(f"{path} is not a text file. Save it as plain text (from a spreadsheet: CSV UTF-8)")
-    return unicodedata.normalize("NFC", str(decoded)).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -96,6 +96,7 @@ def _details(measurement: Measurement) -> Details:
         temperature_c=_typical(state.temperature_c for state in states),
         throttled=sorted({reason for state in states for reason in state.throttled}),
         passes=[median for median, _, _ in passes] if len(passes) > 1 else [],
+        processes=len(passes),
         shapes_tried=measurement.planned.shapes_tried,
         cut_short=measurement.problem.reason if measurement.problem else "",
         **(vars(learning) if learning else {}),

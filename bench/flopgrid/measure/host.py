@@ -33,7 +33,7 @@ from flopgrid.runtimes.base import Runtime, WorkerPlan
 from flopgrid.runtimes.choose import choose_runtime
 from flopgrid.runtimes.own_python import runtime_for
 from flopgrid.spec.hosts import Host
-from flopgrid.store.read import finished_name, latest_cells
+from flopgrid.store.read import finished_name
 from flopgrid.store.records import Cell, Environment, Manifest
 from flopgrid.store.write import RunWriter
 
@@ -124,9 +124,7 @@ class HostRun:
             )
 
     def _done(self, device: Device) -> dict[Key, Cell]:
-        own = latest_cells(
-            [cell for cell in self.earlier if (cell.host, cell.device) == (self.host.address, device.id)]
-        )
+        own = [cell for cell in self.earlier if (cell.host, cell.device) == (self.host.address, device.id)]
         for cell in own:
             if cell.status == "ok" and cell.hardware != device.hardware and not device.problem:
                 raise UsageError(
@@ -187,7 +185,7 @@ class HostRun:
 
     def is_settled(self, folder: Path) -> bool:
         """Whether a resume has no need of this host, which may have been shut down since."""
-        own = [cell for cell in latest_cells(self.earlier) if cell.host == self.host.address]
+        own = [cell for cell in self.earlier if cell.host == self.host.address]
         return (folder / finished_name(self.host)).exists() and bool(own) and not any(map(_is_open, own))
 
     def close(self) -> None:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import re
-import shlex
 import threading
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from flopgrid import paths
+from flopgrid import invocation, paths
 from flopgrid.errors import FlopgridError, UsageError
 from flopgrid.inputs.textfile import read_text
 from flopgrid.measure.host import HostRun
@@ -19,7 +18,7 @@ from flopgrid.model.outcomes import FAULTS
 from flopgrid.model.precisions import PRECISIONS
 from flopgrid.spec.keys import Spec
 from flopgrid.spec.names import DEVICE, FRAMEWORK
-from flopgrid.store.read import Run, latest_cells, read_manifest, read_run
+from flopgrid.store.read import Run, read_manifest, read_run
 from flopgrid.store.records import FORMAT, Cell, Manifest
 from flopgrid.store.write import RunWriter, new_manifest, refuse_existing
 from flopgrid.workloads.workload import workloads
@@ -74,7 +73,7 @@ class Session:
         if run.manifest.format < FORMAT:
             raise UsageError(
                 f"{folder} was begun by flopgrid {run.manifest.flopgrid}, which chose its sizes and calls in another "
-                f"way. It opens as it is. To measure it again: flopgrid reproduce {shlex.quote(str(folder))}"
+                f"way. It opens as it is. To measure it again: {invocation.command('reproduce', folder)}"
             )
         _require_known(run.manifest.spec, folder)
         session = cls(run.manifest, progress, stored_pins(folder))
@@ -159,10 +158,9 @@ class Session:
 
 def missing(run: Run) -> list[str]:
     """Why each device or framework that the user named is unavailable."""
-    latest = latest_cells(run.cells)
-    reached = {(cell.host, cell.device) for cell in latest if cell.status == "ok"}
+    reached = {(cell.host, cell.device) for cell in run.cells if cell.status == "ok"}
     found = []
-    for cell in latest:
+    for cell in run.cells:
         absent = (cell.host, cell.device) not in reached
         if cell.status == "unavailable" and (absent or run.manifest.spec.contenders):
             found.append(f"{cell.device}: {cell.reason}")
@@ -177,5 +175,5 @@ def missing(run: Run) -> list[str]:
 
 def exit_code(run: Run) -> int:
     """0 if something was measured, nothing is faulty, and all that the user named was there."""
-    statuses = {cell.status for cell in latest_cells(run.cells)}
+    statuses = {cell.status for cell in run.cells}
     return int("ok" not in statuses or bool(statuses & set(FAULTS)) or bool(missing(run)))

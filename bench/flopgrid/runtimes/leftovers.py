@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 import shutil
 from collections.abc import Callable, Iterator
@@ -64,13 +63,3 @@ def venvs() -> Iterator[Kept]:
             is_whole = (folder / COMPLETE).exists() and pins.exists()
             is_current = is_whole and pins.read_text(encoding="utf-8") in current_pins(stacks[named["stack"]])
             yield Kept(str(folder), _size(folder), not is_current, partial(_remove_venv, folder))
-
-
-def everything() -> dict[str, list[Kept]]:
-    """With the images, where there is a Docker SDK and an engine answers."""
-    found = {"venvs": list(venvs())}
-    with contextlib.suppress(ImportError, UnavailableError):
-        from flopgrid.runtimes import engine, image_leftovers
-
-        found["images"] = list(image_leftovers.built_images(engine.connect()))
-    return found

@@ -28,7 +28,7 @@ def sources(function: str, folder: Path) -> dict[str, str]:
     try:
         if where.endswith(".py"):
             file = folder / Path(where).expanduser()
-            found[re.sub(r"\W", "_", file.stem) + ".py"] = read_text(file).removeprefix("\ufeff")
+            found[re.sub(r"\W", "_", file.stem) + ".py"] = read_text(file)
             folder = file.parent
             finder.path = [str(folder)]
             finder.run_script(str(file))

@@ -15,20 +15,10 @@ FRAMEWORK = vocabulary_of("framework", frameworks().values())
 DEVICE = vocabulary_of("device", (kind.traits for kind in device_kinds().values()), ALL)
 RUNTIME = Vocabulary("runtime", ("auto", "docker", "venv", "current", "apptainer"), {"podman": "docker"})
 MODE = Vocabulary("mode", ("auto", "eager", "compiled", "xla"), {"compile": "compiled", "jit": "compiled"})
-METRIC = Vocabulary(
-    "metric",
-    ("speed", "best", "peak", "error", "dollar", "watt"),
-    {
-        **dict.fromkeys(("share", "share-of-peak"), "peak"),
-        **dict.fromkeys(("per-dollar", "speed-per-dollar", "cost"), "dollar"),
-        **dict.fromkeys(("per-watt", "speed-per-watt", "energy"), "watt"),
-        **dict.fromkeys(("accuracy", "rel-error"), "error"),
-        "gflops": "speed",
-    },
-)
+METRIC = Vocabulary("metric", ("speed", "best", "peak", "error", "dollar", "watt"))
 _TASKS = {"train": TRAINING, "prefill": PREFILL, "decode": DECODING}
 _TASK = Vocabulary("task", tuple(_TASKS), {"training": "train", "decoding": "decode"})
-FORMAT = Vocabulary("format", ("table", "md", "csv", "json"), {"markdown": "md", "text": "table"})
+FORMAT = Vocabulary("format", ("table", "md", "csv", "json"), {"markdown": "md"})
 
 _SELECTABLE = [workload for workload in workloads().values() if workload.selectable]
 _NAMES = vocabulary_of("workload", _SELECTABLE, *groups())

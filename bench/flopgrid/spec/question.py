@@ -18,7 +18,7 @@ _KEYS = ("model", "shapes", "column_major", "precisions", "batch", "sequence")
 class Work:
     program: Program
     precisions: tuple[str, ...]  # none, if each device is to have its usual one
-    variables: dict[str, str]  # with which `make bench` measures the same products
+    flags: dict[str, str | bool]  # with which `run` measures the same products
 
 
 def work_asked(task: str | None, say: Say, **settings: object) -> Work:
@@ -34,13 +34,13 @@ def work_asked(task: str | None, say: Say, **settings: object) -> Work:
         say(note)
     by_task = {program.workload: program for program in spec.programs}
     program = by_task.get(DECODING) or by_task.get(PREFILL) or spec.programs[0]
-    variables = {
-        "MODEL": settings.get("model"),
-        "WORKLOAD": program.workload if program.model else None,
-        "SHAPES": settings.get("shapes"),
-        "COLUMN_MAJOR": 1 if values.switch(settings.get("column_major") or False) else None,
-        "BATCH": spec.batch,
-        "SEQUENCE": spec.sequence,
+    flags = {
+        "model": settings.get("model"),
+        "workload": program.workload if program.model else None,
+        "shapes": settings.get("shapes"),
+        "column-major": values.switch(settings.get("column_major") or False),
+        "batch": spec.batch,
+        "sequence": spec.sequence,
     }
     precisions = spec.precisions or (program.precisions if program.own_precisions else ())
-    return Work(program, precisions, {name: str(value) for name, value in variables.items() if value})
+    return Work(program, precisions, {name: value is True or str(value) for name, value in flags.items() if value})

@@ -15,7 +15,7 @@ from flopgrid.stats.verdict import MIN_PAIRS, Times
 FEWEST_ROUNDS = 3  # for a median that one burst cannot move
 WORTH_CHANGING = 0.1  # how much faster an alternative must be proven, to be named beside the plain call
 _LONG_TURN_S = 0.375  # a runner is owed the time of its fewest rounds at this length. Only the budget buys more
-_PROCESS_LUCK = 1.15  # the most by which two processes of one framework have been seen to differ, rounded up
+PROCESS_LUCK = 1.15  # the most by which two processes of one framework have been seen to differ, rounded up
 _FAR_APART = 4  # a pair that differs this many times needs no paired rounds
 _SLOW = 4  # a runner holds the others up if its turns take this many times theirs
 
@@ -79,7 +79,7 @@ def narrow_losers(entries: Sequence[T], margin: float) -> Iterator[T]:
     """Those that shared rounds prove slower than a rival, but by no more than an unlucky process may be."""
     for a, b in _rivals(entries):
         found = verdict.paired(a.counted, b.counted)
-        if found.rounds and 1 / _PROCESS_LUCK < found.value < _PROCESS_LUCK:
+        if found.rounds and 1 / PROCESS_LUCK < found.value < PROCESS_LUCK:
             yield from {"faster": [a], "slower": [b]}.get(found.verdict(margin), [])
 
 

@@ -49,7 +49,6 @@ def _choose_entries(cells: list[Cell]) -> None:
 
 
 def migrate(cells: list[Cell], manifest: Manifest) -> None:
-    """`cells` are the run's latest."""
     by_device: dict[tuple[str, str], list[Cell]] = defaultdict(list)
     for cell in cells:
         cell.call = cell.variant
@@ -59,9 +58,6 @@ def migrate(cells: list[Cell], manifest: Manifest) -> None:
             by_device[cell.host, cell.device].append(cell)
     for own in by_device.values():
         _choose_entries(own)
-
-
-def rename_stages(cells: list[Cell]) -> None:
     for cell in cells:
         if cell.stage in _OLD_STAGES:
             cell.stage = "partial"

@@ -15,6 +15,7 @@ from flopgrid.devices.kinds import device_kinds
 from flopgrid.errors import UsageError
 from flopgrid.files import digest
 from flopgrid.inputs.values import MAX_CELLS
+from flopgrid.invocation import command
 from flopgrid.paths import RUNS
 from flopgrid.spec.hosts import Host
 from flopgrid.store import format1, format2
@@ -42,7 +43,7 @@ class Run:
     folder: Path
     manifest: Manifest
     environments: dict[str, Environment]
-    cells: list[Cell]
+    cells: list[Cell]  # each as it was last saved
 
     @property
     def was_cut_short(self) -> bool:
@@ -55,9 +56,15 @@ def finished_name(host: Host) -> str:
     return f"finished-{digest(host.url)}" if host.url else "finished"
 
 
-def latest_cells(cells: list[Cell]) -> list[Cell]:
-    """One run's cells, each once: a cell is saved as it goes, and the later line counts."""
-    return list({(cell.host, cell.device, cell.contender, cell.case): cell for cell in cells}.values())
+def _latest(cells: list[Cell]) -> list[Cell]:
+    """Each cell once: it is saved as it goes, and its later line counts."""
+    kept: dict[tuple[object, ...], Cell] = {}
+    for cell in cells:
+        key = cell.host, cell.device, cell.hardware, cell.platform, cell.contender, id(cell.case)
+        if not cell.stage and cell.status == "ok":  # format 1 listed its cells in the order in which they ended
+            kept.pop(key, None)
+        kept[key] = cell
+    return list(kept.values())
 
 
 class _UnknownError(Exception):
@@ -75,6 +82,7 @@ class _StoredCell(Cell, omit_defaults=True, gc=False):
 
 _CELL, _ENVIRONMENT = msgspec.json.Decoder(_StoredCell), msgspec.json.Decoder(Environment)
 _CASE, _OLD_CASE = msgspec.json.Decoder(Case), msgspec.json.Decoder(format1.OldCase)
+_CASES: dict[Case, Case] = {}  # equal cases are one object, since a case is slow to hash
 
 
 @lru_cache(maxsize=MAX_CELLS)
@@ -86,7 +94,7 @@ def _case(stored: bytes) -> tuple[Case, bool]:
         case, is_old = _OLD_CASE.decode(stored).case(), True
     if name := case.unknown_name():
         raise _UnknownError(name)
-    return case, is_old
+    return _CASES.setdefault(case, case), is_old
 
 
 def _check_device(name: str) -> None:
@@ -158,10 +166,9 @@ def read_manifest(folder: Path) -> Manifest:
 def read_run(folder: Path, warn: Warn) -> Run:
     manifest = read_manifest(folder)
     environments = {found.id: found for found in _lines(folder / ENVIRONMENTS, _environment, warn)}
-    cells = _lines(folder / CELLS, _cell, warn)
+    cells = _latest(_lines(folder / CELLS, _cell, warn))
     if manifest.format <= 2:
-        format2.migrate(latest_cells(cells), manifest)
-        format2.rename_stages(cells)
+        format2.migrate(cells, manifest)
     return Run(folder, manifest, environments, cells)
 
 
@@ -175,7 +182,7 @@ def find_runs(paths: Iterable[Path]) -> list[Path]:
     folders: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
-            raise UsageError(f"there is no {path}. Name a run's folder, or measure first with `make bench`")
+            raise UsageError(f"there is no {path}. Name a run's folder, or measure first with `{command('run')}`")
         for folder, below, files in os.walk(path.parent if path.name in (MANIFEST, CELLS) else path):
             below[:] = sorted(name for name in below if not name.startswith("."))
             if MANIFEST in files or CELLS in files:
@@ -194,7 +201,8 @@ def read_runs(paths: Iterable[Path], warn: Warn) -> list[Run]:
                 raise
             warn(f"skipped {folder}: {error}")
     if not runs:
-        raise UsageError(f"found no readable run in {', '.join(map(str, paths))}. Measure first with `make bench`")
+        where = ", ".join(map(str, paths))
+        raise UsageError(f"found no readable run in {where}. Measure first with `{command('run')}`")
     return runs
 
 
@@ -202,5 +210,5 @@ def read_measured_runs(given: list[Path], warn: Warn) -> list[Run]:
     """Runs of which at least one has a cell. With no path, those in the usual folder."""
     runs = read_runs(given or [RUNS], warn)
     if not any(run.cells for run in runs):
-        raise UsageError(f"{runs[0].folder} has no cell yet. Go on with: flopgrid run --resume {runs[0].folder}")
+        raise UsageError(f"{runs[0].folder} has no cell yet. Go on with: {command('run', resume=runs[0].folder)}")
     return runs

@@ -93,6 +93,7 @@ class Details(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
     epochs: int = 0
 
     passes: list[float] = []  # each pass's median, in seconds
+    processes: int = 0  # that its rounds are from. 0 where that was not stored
     shapes_tried: int = 0  # by `peak`
     cut_short: str = ""  # why it has fewer rounds than it should
 

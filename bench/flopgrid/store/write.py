@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
-import shlex
 import threading
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
@@ -16,6 +15,7 @@ import msgspec
 
 from flopgrid.errors import FlopgridError, UsageError
 from flopgrid.files import write_whole
+from flopgrid.invocation import command
 from flopgrid.spec.hosts import Host
 from flopgrid.spec.keys import Spec
 from flopgrid.store.records import CELLS, ENVIRONMENTS, FORMAT, MANIFEST, RACES, Cell, Environment, Manifest, Race
@@ -94,7 +94,7 @@ class RunWriter:
         except OSError as error:
             raise FlopgridError(
                 f"cannot write to {self.folder}: {error.strerror}. What was measured so far is safe. "
-                f"Make room, then: flopgrid run --resume {shlex.quote(str(self.folder))}"
+                f"Make room, then: {command('run', resume=self.folder)}"
             ) from None
 
     def _append(self, name: str, data: bytes) -> None:

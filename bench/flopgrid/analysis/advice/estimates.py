@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from flopgrid.analysis.advice.curve import Curve, Fitted, Load, fitted
-from flopgrid.analysis.results import CellResult
+from flopgrid.analysis.results import Result
 from flopgrid.devices.catalogue import Entry
 from flopgrid.model.precisions import NUMBERS, PRECISIONS
 from flopgrid.workloads.operation import Operation
@@ -76,12 +76,12 @@ def of_catalogue(entry: Entry, precision: str, share: float = 1) -> Model | None
     return Model(own or known.general, tflops * share * 1e12, entry.bandwidth_gbs * share * 1e9, basis, doubt)
 
 
-def _of_measurements(cells: list[CellResult]) -> Model:
+def _of_measurements(cells: list[Result]) -> Model:
     """A first guess, for a CPU or a device that the catalogue lacks. There, arithmetic and memory take turns."""
     source, best = cells[0].source, max(cell.gflops or 0 for cell in cells)
     curve = Curve(statistics.median(cell.cell.empty_call_s or 0 for cell in cells), 1, 1, 0, 1, 0, 1)
     if gbps := source.roof_gbps:
-        is_converted = cells[0].arithmetic == "emulated"  # which takes passes of its own
+        is_converted = cells[0].cell.arithmetic == "emulated"  # which takes passes of its own
         bytes_per_s, reach = gbps * 1e9, _GUESSED_BANDWIDTH if is_converted else (_LEAST_OF_STREAM, 1)
     else:
         guess = min(_CORE_BYTES_PER_S * max(1, source.environment.threads), _MOST_BYTES_PER_S)
@@ -93,14 +93,14 @@ def _of_measurements(cells: list[CellResult]) -> Model:
     )
 
 
-def _speedup(model: Model, cells: list[CellResult]) -> float:
+def _speedup(model: Model, cells: list[Result]) -> float:
     """Of the measured times over the model's."""
     longest_s = max(cell.cell.interval[0] for cell in cells)
     telling = [cell for cell in cells if cell.cell.interval[0] >= _TELLING * longest_s]
     return statistics.median(model.curve.seconds(model.load(c.work.operation)) / c.cell.interval[0] for c in telling)
 
 
-def calibrated(prior: Model | None, cells: list[CellResult]) -> Model:
+def calibrated(prior: Model | None, cells: list[Result]) -> Model:
     """With its arithmetic and its memory each as fast as in the products that they bound. One contender's cells."""
     model = replace(prior, basis="calibrated", doubt=1) if prior else _of_measurements(cells)
     loads = {cell: model.load(cell.work.operation) for cell in cells}

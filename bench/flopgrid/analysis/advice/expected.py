@@ -7,10 +7,8 @@ from dataclasses import dataclass
 
 from flopgrid.analysis.advice.estimates import Estimate, of_catalogue
 from flopgrid.analysis.advice.options import is_plain_product
-from flopgrid.analysis.health import at_its_power_limit
-from flopgrid.analysis.matrix import Entry, is_part_of_step
-from flopgrid.analysis.results import CellResult, Machine, StepResult
-from flopgrid.analysis.words import listed
+from flopgrid.analysis.matrix import Entry
+from flopgrid.analysis.results import Machine
 from flopgrid.devices.catalogue import catalogue
 from flopgrid.workloads.operation import Operation
 
@@ -36,12 +34,10 @@ class Expectation:
 def _expectation(entry: Entry) -> Expectation | None:
     result, device = entry.result, entry.result.source.environment.device
     known = catalogue().find(device.name)
-    if not known or not entry.speed or is_part_of_step(entry):
-        return None
-    if isinstance(result, CellResult) and not is_plain_product(result):
+    if not known or not entry.speed or result.is_product_of_step or not (result.step or is_plain_product(result)):
         return None
     counts: dict[Operation, int] = {result.work.operation: 1}
-    if isinstance(result, StepResult):
+    if result.step:
         counts = {part.operation: part.count for part in result.step.parts}
     found: list[tuple[int, Estimate]] = []
     for operation, count in counts.items():
@@ -49,7 +45,7 @@ def _expectation(entry: Entry) -> Expectation | None:
             return None
         found.append((count, model.estimate(operation)))
     seconds, high_s = sum(n * x.seconds for n, x in found), sum(n * x.high_s for n, x in found)
-    if isinstance(result, CellResult) and at_its_power_limit(result):  # a 70 W card never holds its highest clock
+    if result.at_its_power_limit:  # a 70 W card never holds its highest clock
         details = result.cell.details
         high_s *= details.max_sm_mhz / details.sm_mhz if details.max_sm_mhz and details.sm_mhz else 1
     return Expectation(entry, seconds, high_s) if seconds > _LONG_ENOUGH_S * sum(counts.values()) else None
@@ -59,15 +55,11 @@ def expectations(entries: list[Entry]) -> dict[Entry, Expectation]:
     return {entry: found for entry in entries if (found := _expectation(entry))}
 
 
-def far_below(found: dict[Entry, Expectation]) -> list[str]:
-    """Of each contest's fastest: one slow framework is no fault of the machine."""
+def far_below(found: dict[Entry, Expectation]) -> dict[Machine, dict[str, float]]:
+    """Each slow machine's share of the expected speed, by precision. Of each contest's fastest: one slow
+    framework is no fault of the machine."""
     best = {entry.contest: its for entry, its in sorted(found.items(), key=lambda item: item[0].speed)}
     slow: dict[Machine, dict[str, float]] = defaultdict(dict)
     for its in sorted(filter(lambda its: its.is_far_below, best.values()), key=lambda its: its.share):
         slow[its.entry.result.source.machine][its.entry.result.work.precision] = its.share
-    return [
-        f"{machine.name} is far below what that device should reach: "
-        f"{listed((f'{share:.0%} in {precision}' for precision, share in shares.items()), 4)}. "
-        "Check its power limit, its cooling and who else uses it, or rent another."
-        for machine, shares in slow.items()
-    ]
+    return slow

@@ -10,8 +10,8 @@ from flopgrid.analysis.advice import estimates
 from flopgrid.analysis.advice.estimates import BASES, Basis, Estimate
 from flopgrid.analysis.advice.footprint import Footprint, footprint
 from flopgrid.analysis.pricing import Prices, Pricing, offer_for
-from flopgrid.analysis.results import CellResult, Machine, is_usable
-from flopgrid.analysis.table import Table, newest
+from flopgrid.analysis.results import Machine, Result
+from flopgrid.analysis.table import Table
 from flopgrid.devices.catalogue import Entry, catalogue
 from flopgrid.model.precisions import PRECISIONS, TRAINED_IN
 from flopgrid.workloads.operation import Operation
@@ -102,16 +102,16 @@ def _listed(entry: Entry, program: Program, precision: str, prices: Prices) -> O
     return option.fill(estimate)
 
 
-def _from_cells(cells: list[CellResult], program: Program) -> Callable[[Operation], Estimate | str]:
+def _from_cells(cells: list[Result], program: Program) -> Callable[[Operation], Estimate | str]:
     """One contender's. A product that it measured has that time, unless a real step could not match it."""
     source, tried = cells[0].source, {cell.work.precision for cell in cells}
-    cells = [cell for cell in cells if not (program.totalled and cell.flatters_a_step)]
+    cells = [cell for cell in cells if not (program.totalled and cell.work.operation.is_thin and cell.stayed_in_cache)]
     device = source.environment.device
     entry, models = catalogue().find(device.name), {}
     for precision in {cell.work.precision for cell in cells}:
         prior = estimates.of_catalogue(entry, precision, device.chip_share) if entry else None
         models[precision] = estimates.calibrated(prior, [cell for cell in cells if cell.work.precision == precision])
-    measured = {cell.work.operation: cell.cell.interval for cell in sorted(cells, key=lambda cell: cell.time)}
+    measured = {cell.work.operation: cell.cell.interval for cell in sorted(cells, key=lambda cell: cell.cell.time)}
     drift = 1 + source.machine.drift  # as between any two runs
 
     def estimate(operation: Operation) -> Estimate | str:
@@ -126,14 +126,14 @@ def _from_cells(cells: list[CellResult], program: Program) -> Callable[[Operatio
     return estimate
 
 
-def is_plain_product(result: CellResult) -> bool:
+def is_plain_product(result: Result) -> bool:
     rules, work = result.work.rules, result.work
-    return is_usable(result) and bool(rules and rules.shares_rounds) and work.has_flops and work.operation.depth == 1
+    return result.usable and bool(rules and rules.shares_rounds) and work.has_flops and work.operation.depth == 1
 
 
 def _own(table: Table, program: Program, precisions: tuple[str, ...], prices: Prices) -> Iterator[Option]:
-    machines: dict[Machine, dict[str, list[CellResult]]] = defaultdict(lambda: defaultdict(list))
-    for cell in filter(is_plain_product, newest(table.cells)):
+    machines: dict[Machine, dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for cell in filter(is_plain_product, table.standing):
         machines[cell.source.machine][cell.source.contender].append(cell)
     pricing = Pricing((cell.source for cell in table.cells), prices)
     for machine, contenders in machines.items():

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from flopgrid.analysis.calls import best_gflops
-from flopgrid.analysis.results import AnyResult, CellResult, Source
-from flopgrid.analysis.words import figure
+from flopgrid.analysis.results import Result, Source
 from flopgrid.devices import limits
+from flopgrid.display.wording.words import figure
 
 PriceOf = Callable[[Source], float | None]  # per hour
 
@@ -23,29 +22,29 @@ class Reading:
 class Metric:
     name: str
     title: str  # {unit} is the speed's
-    read: Callable[[AnyResult, PriceOf], Reading]  # of a result that is `ok`
+    read: Callable[[Result, PriceOf], Reading]  # of a result that is `ok`
     text: Callable[[float], str] = figure
     missing: str = ""  # why a measured cell may have no value
 
 
-def _share_of_peak(result: AnyResult, price_of: PriceOf) -> Reading:
+def _share_of_peak(result: Result, price_of: PriceOf) -> Reading:
     share = result.share_of_peak
     return Reading(share, "estimate" if share and result.peak_basis == "estimate" else "")
 
 
-def _error(result: AnyResult, price_of: PriceOf) -> Reading:
-    return Reading(result.cell.rel_error if isinstance(result, CellResult) else None)
+def _error(result: Result, price_of: PriceOf) -> Reading:
+    return Reading(result.cell.rel_error)
 
 
-def _per_dollar(result: AnyResult, price_of: PriceOf) -> Reading:
+def _per_dollar(result: Result, price_of: PriceOf) -> Reading:
     price = price_of(result.source)
     return Reading(result.speed / price if result.speed and price else None)
 
 
-def _per_watt(result: AnyResult, price_of: PriceOf) -> Reading:
+def _per_watt(result: Result, price_of: PriceOf) -> Reading:
     assert result.speed is not None
     devices = result.work.operation.devices
-    if isinstance(result, CellResult) and result.cell.watts and devices == 1:  # only the first card's is measured
+    if result.cell.watts and devices == 1:  # only the first card's is measured
         return Reading(result.speed / result.cell.watts)
     rated = limits.rated_watts(result.source.environment.device)
     return Reading(result.speed / (rated * devices), "rated power") if rated else Reading(None)
@@ -53,7 +52,7 @@ def _per_watt(result: AnyResult, price_of: PriceOf) -> Reading:
 
 SPEED = Metric("speed", "{unit}", lambda result, price_of: Reading(result.speed))
 BEST = Metric(
-    "best", "{unit} of the fastest call", lambda result, price_of: Reading(best_gflops(result) or result.speed)
+    "best", "{unit} of the fastest call", lambda result, price_of: Reading(result.cell.best_gflops or result.speed)
 )
 _ALL = (
     SPEED,

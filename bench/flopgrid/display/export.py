@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import TYPE_CHECKING, TypeVar
 
-from flopgrid.analysis.calls import best_gflops
-from flopgrid.analysis.gains import gains
+import msgspec
+
+from flopgrid.analysis.findings import gains
 from flopgrid.analysis.matrix import Entry
-from flopgrid.analysis.metrics import Reading
-from flopgrid.analysis.results import CellResult
+from flopgrid.analysis.results import Result
+from flopgrid.display import escape
+from flopgrid.display.metrics import Reading
+from flopgrid.display.wording.cautions import hidden_fault
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,6 +43,18 @@ class Export:
         """Each field is a column."""
         return cls.of(records, {field.name: attrgetter(field.name) for field in fields(kind)})
 
+    def csv(self) -> str:
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(self.columns)
+        writer.writerows([escape.spreadsheet(v) if isinstance(v, str) else v for v in row] for row in self.rows)
+        return text.getvalue()
+
+    def json(self) -> str:
+        """One object to a line. A missing number is null, and none loses a digit: an error may be 1e-16."""
+        lines = (msgspec.json.encode(dict(zip(self.columns, row, strict=True))).decode() for row in self.rows)
+        return "[\n" + ",\n".join(lines) + "\n]\n"
+
     def frame(self) -> pd.DataFrame:
         import pandas as pd  # half a second, which only the Python interface and the charts need spend
 
@@ -50,11 +67,12 @@ def _from(owner: str, names: str) -> dict[str, Callable[[object], Value]]:
     return {name: attrgetter(f"{owner}.{name}".lstrip(".")) for name in names.split()}
 
 
-CELL_COLUMNS: dict[str, Callable[[CellResult], Value]] = {
+CELL_COLUMNS: dict[str, Callable[[Result], Value]] = {
     **_from("cell", "contender framework device hardware"),
     **_from("work", "precision workload"),
     **_from("work.operation", "m n k"),
-    **_from("", "status reason median_s gflops"),
+    **_from("cell", "status reason"),
+    **_from("", "median_s gflops"),
     **_from("cell", "rel_error"),
     **_from("source.environment", "threads runtime"),
     "gflops_low": lambda result: result.gflops_at(2),
@@ -70,10 +88,11 @@ CELL_COLUMNS: dict[str, Callable[[CellResult], Value]] = {
     **_from("cell", "drift busy_cores other_cores watts price schedule clock platform host node"),
     **_from("source.environment", "version library image_id spec_hash"),
     "run": lambda result: result.source.run.manifest.id,
-    "time": lambda result: result.time,
+    **_from("cell", "time"),
     "role": lambda result: result.part.role if result.part else "",
     "program": lambda result: result.program.program.name if result.program else "",
-    **_from("", "stage crowded"),
+    **_from("cell", "stage"),
+    **_from("", "crowded"),
     "yardstick_s": lambda result: result.cell.yardstick.median_s if result.cell.yardstick else None,
     **_from("source.environment", "function source_hash"),
     **_from("cell", "call best_gflops best_call tuned"),
@@ -82,49 +101,44 @@ CELL_COLUMNS: dict[str, Callable[[CellResult], Value]] = {
 }
 
 
-def _of_cell(read: Callable[[CellResult], Value], for_step: Value) -> Callable[[Entry], Value]:
-    return lambda entry: read(entry.result) if isinstance(entry.result, CellResult) else for_step
-
-
-def matrix_export(entries: Sequence[Entry], metric: str, read: Callable[[Entry], Reading]) -> Export:
-    found = gains(list(entries))
+def matrix_export(entries: list[Entry], metric: str, read: Callable[[Entry], Reading], picked: list[Entry]) -> Export:
+    found = gains(entries)
     columns: dict[str, Callable[[Entry], Value]] = {
         **_from("result.source", "contender framework"),
         **_from("result.source.machine", "device hardware platform"),
         **_from("result.work", "precision workload"),
         **_from("result.work.operation", "m n k"),
         **_from("result.work", "size"),
-        **_from("result", "status reason gflops speed"),
+        **_from("result.cell", "status reason"),
+        **_from("result", "gflops speed"),
         **_from("result.work", "unit"),
         "winner": lambda entry: entry.winner,
-        **_from("result", "arithmetic"),
-        "computed": _of_cell(lambda result: result.cell.computed, ""),
-        "bound": _of_cell(lambda result: result.bound, ""),
-        "rel_error": _of_cell(lambda result: result.cell.rel_error, None),
+        **_from("result.cell", "arithmetic computed"),
+        **_from("result", "bound"),
+        **_from("result.cell", "rel_error"),
         **_from("result", "share_of_peak peak_basis"),
         **_from("result.source.environment", "threads"),
-        "fault": lambda entry: entry.fault,
-        **_from("result", "median_s"),
-        "scaling_efficiency": _of_cell(lambda result: result.scaling_efficiency, None),
+        "fault": hidden_fault,
+        **_from("result", "median_s scaling_efficiency"),
         "metric": lambda entry: metric,
         "value": lambda entry: read(entry).value,
         "basis": lambda entry: read(entry).basis,
         "low_s": lambda entry: entry.result.interval[1] if entry.result.interval else None,
         "high_s": lambda entry: entry.result.interval[2] if entry.result.interval else None,
         "program": lambda entry: entry.result.program.title if entry.result.program else "",
-        **_from("result", "stage crowded"),
+        **_from("result.cell", "stage"),
+        **_from("result", "crowded"),
         "gain": lambda entry: found[entry].ratio.value if entry in found else None,
         "gain_low": lambda entry: found[entry].ratio.low if entry in found else None,
         "gain_high": lambda entry: found[entry].ratio.high if entry in found else None,
         "gain_verdict": lambda entry: found[entry].verdict if entry in found else "",
         **_from("result.source.environment", "function"),
-        "call": _of_cell(lambda result: result.cell.call, ""),
-        "best_gflops": lambda entry: best_gflops(entry.result),
-        "best_call": _of_cell(lambda result: result.cell.best_call, ""),
-        **_from("result", "tuned"),
+        **_from("result.cell", "call best_gflops best_call tuned"),
         "matrix_size": lambda entry: entry.matrix_size or None,
         "cards": lambda entry: len(entry.card_speeds) or 1,
         "slowest_card": lambda entry: min(entry.card_speeds, default=None),
         "fastest_card": lambda entry: max(entry.card_speeds, default=None),
+        **_from("result.source.environment", "version"),
+        "recommended": lambda entry: entry in picked,
     }
     return Export.of(entries, columns)

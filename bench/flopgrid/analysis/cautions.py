@@ -1,0 +1,202 @@
+"""What a reader should know before trusting or acting on a matrix. Each rule looks at one machine's entries."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from flopgrid.analysis.compare import Comparison, compare
+from flopgrid.analysis.findings import WIDER, gains, support
+from flopgrid.analysis.matrix import Entry, Outcome
+from flopgrid.analysis.results import Machine, Result
+from flopgrid.analysis.siblings import card_name
+from flopgrid.devices.kind import NATIVE
+from flopgrid.model.messages import POWER_CAP
+from flopgrid.model.outcomes import FAULTS
+from flopgrid.model.precisions import PRECISIONS, Float32Mode
+from flopgrid.stats.verdict import known
+
+_FAR_SLOWER = 4  # times the leader's time: more than any two sound kernels differ by
+_IDLE_SHARE, _LONG_CALL_S = 0.6, 2e-3  # in a call this long, fewer of the cores than this were busy
+_DRIFT = 0.10  # between the first third of a cell's rounds and the last
+_SWING, _ROUNDS_FOR_SWING = 1.3, 20  # between slow rounds and fast ones; and how many it takes to tell
+_MOST_MACHINES = 12
+
+
+class Topic(Enum):
+    # These change what to do next.
+    FAULT = auto()
+    CROWDED = auto()
+    UNFINISHED = auto()
+    THROTTLED = auto()
+    CAPPED = auto()
+    QUOTA = auto()
+    DEVICE_WARNING = auto()
+    CLEARED = auto()
+    # These explain a figure.
+    SLOWER_THAN_WIDER = auto()
+    IN_PASSES = auto()  # the hardware builds this precision from several products in a narrower one
+    EMULATED = auto()
+    UNUSED_INSTRUCTIONS = auto()
+    TUNED = auto()
+    DROPPED_CALL = auto()
+    DEFAULT_ACCURACY = auto()
+    OVERHEAD = auto()
+    IDLE_CORES = auto()
+    CUT_SHORT = auto()
+    DRIFT = auto()
+    UNSTEADY = auto()
+    POWER_LIMIT = auto()
+    ALONE = auto()
+    ALTERNATED = auto()
+    INHERITED = auto()
+
+    @property
+    def is_pressing(self) -> bool:
+        return self.value <= Topic.CLEARED.value
+
+
+@dataclass(frozen=True)
+class Caution:
+    topic: Topic
+    results: Sequence[Result]  # that it is about, all of one machine
+    amount: float = 0  # a ratio, where the results do not hold it
+    cards: Sequence[str] = ()  # which of several like cards
+
+    @property
+    def machine(self) -> Machine:
+        return self.results[0].source.machine
+
+
+@dataclass(frozen=True)
+class FarSlower:
+    entry: Entry
+    outcome: Outcome  # of its contest
+    factor: float
+    gain: Comparison | None  # over its own fp32
+
+
+def _is_as_shipped(result: Result) -> bool:
+    return PRECISIONS[result.work.precision].float32_mode is Float32Mode.AS_SHIPPED
+
+
+def _leaves_cores_idle(result: Result) -> bool:
+    cell, is_one_product = result.cell, result.work.has_flops and not result.work.spreads
+    if not result.source.machine.is_host or cell.busy_cores is None or cell.computed or not is_one_product:
+        return False  # each of those has its own explanation
+    return cell.busy_cores < _IDLE_SHARE * result.source.environment.threads and cell.interval[0] > _LONG_CALL_S
+
+
+def _has_quota(result: Result) -> bool:
+    cpu = result.source.environment.device.cpu
+    return bool(result.source.machine.is_host and cpu and cpu.quota and cpu.quota < cpu.cores)
+
+
+# Of any result with a speed.
+_OF_THE_MEASURED: dict[Topic, Callable[[Result], object]] = {
+    Topic.CROWDED: lambda result: result.crowded,
+    Topic.UNFINISHED: lambda result: result.unfinished,
+    Topic.QUOTA: _has_quota,
+    Topic.DEVICE_WARNING: lambda result: result.source.environment.device.warnings,
+    Topic.CLEARED: lambda result: result.source.environment.cleared,
+    Topic.DROPPED_CALL: lambda result: result.cell.dropped,
+    Topic.ALONE: lambda result: result.cell.schedule == "alone",
+    Topic.ALTERNATED: lambda result: result.cell.schedule == "passes",
+    Topic.INHERITED: lambda result: result.source.environment.inherited,
+}
+_OF_THE_USABLE: dict[Topic, Callable[[Result], object]] = {
+    Topic.IN_PASSES: lambda result: support(result).arithmetic == "emulated" and support(result).note,
+    Topic.EMULATED: lambda result: support(result).arithmetic == "emulated" and not support(result).note,
+    Topic.UNUSED_INSTRUCTIONS: lambda result: result.cell.computed and support(result) == NATIVE,
+    Topic.TUNED: lambda result: result.cell.tuned,
+    Topic.DEFAULT_ACCURACY: lambda result: _is_as_shipped(result) and result.cell.accuracy,
+    Topic.OVERHEAD: lambda result: result.is_overhead,
+    Topic.IDLE_CORES: _leaves_cores_idle,
+    Topic.CUT_SHORT: lambda result: result.cell.details.cut_short,
+    Topic.DRIFT: lambda result: abs(result.cell.drift or 0) > _DRIFT,
+    Topic.POWER_LIMIT: lambda result: result.at_its_power_limit,
+}
+
+
+def _swing(result: Result) -> float:
+    """Its slow rounds over its fast ones, with a tenth of them left out at each end."""
+    rounds = known(result.times)
+    if len(rounds) < _ROUNDS_FOR_SWING:
+        return 1
+    deciles = statistics.quantiles(rounds, n=10)
+    return deciles[-1] / deciles[0]
+
+
+def _of_cards(results: list[Result]) -> Iterator[Caution]:
+    cards: dict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        for card in result.cards or [result]:
+            cards[card_name(card) if result.cards else ""].append(card)
+    capped: dict[str, dict[str, Result]] = defaultdict(dict)
+    for name, own in sorted(cards.items()):
+        if hot := [result for result in own if set(result.cell.details.throttled) - {POWER_CAP}]:
+            yield Caution(Topic.THROTTLED, hot, cards=[name] if name else ())
+        last = max(own, key=lambda result: result.cell.time)
+        if last.source.environment.device.is_capped:
+            capped[last.source.environment.device.cap][name] = last
+    for alike in capped.values():
+        yield Caution(Topic.CAPPED, list(alike.values()), cards=list(filter(None, alike)))
+
+
+def _of_machine(machine: Machine, entries: list[Entry]) -> Iterator[Caution]:
+    results = [entry.result for entry in entries]
+    faults = [entry.hidden_fault or entry.result for entry in entries]
+    if faults := [result for result in faults if result.status in FAULTS]:
+        yield Caution(Topic.FAULT, faults)
+    measured, usable = [result for result in results if result.speed], [result for result in results if result.usable]
+    for rules, among in ((_OF_THE_MEASURED, measured), (_OF_THE_USABLE, usable)):
+        for topic, applies in rules.items():
+            if found := list(filter(applies, among)):
+                yield Caution(topic, found)
+    if usable and (swing := statistics.median(map(_swing, usable))) > _SWING:
+        yield Caution(Topic.UNSTEADY, usable, swing)
+    if machine.is_host:  # a card may have fp64 tensor cores
+        for entry, gain in gains([entry for entry in entries if entry.result.usable]).items():
+            if entry.result.work.precision == WIDER and gain.verdict == "faster":
+                yield Caution(Topic.SLOWER_THAN_WIDER, [entry.result], gain.ratio.value)
+    else:
+        yield from _of_cards(results)
+
+
+def _by_machine(entries: list[Entry]) -> Iterable[tuple[Machine, list[Entry]]]:
+    """The cells that flopgrid itself measured."""
+    machines: dict[Machine, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        if entry.result.source.machine.traits and not entry.result.step:
+            machines[entry.result.source.machine].append(entry)
+    return list(machines.items())[:_MOST_MACHINES]
+
+
+def cautions(entries: list[Entry]) -> list[Caution]:
+    """The most important first."""
+    found = [caution for machine, own in _by_machine(entries) for caution in _of_machine(machine, own)]
+    return sorted(found, key=lambda caution: caution.topic.value)
+
+
+def far_slower(entries: list[Entry]) -> list[FarSlower]:
+    """For each contender and precision its worst case, the worst first."""
+    worst: dict[tuple[object, ...], FarSlower] = {}
+    for machine, own in _by_machine(entries):
+        over_fp32 = gains([entry for entry in own if entry.result.usable])
+        for outcome in filter(None, (entry.outcome for entry in own)):
+            leader = outcome.leader.result
+            for entry in outcome.entries[1:]:
+                result, factor = entry.result, outcome.leader.speed / entry.speed
+                key = machine, result.source.contender, result.work.precision
+                rounds_otherwise = _is_as_shipped(result) and leader.cell.accuracy != result.cell.accuracy
+                is_worst = factor >= (worst[key].factor if key in worst else _FAR_SLOWER)
+                if (
+                    is_worst
+                    and not (result.is_overhead or rounds_otherwise)
+                    and compare(result, leader).verdict == "faster"
+                ):
+                    worst[key] = FarSlower(entry, outcome, factor, over_fp32.get(entry))
+    return sorted(worst.values(), key=lambda found: -found.factor)

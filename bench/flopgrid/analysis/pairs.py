@@ -1,0 +1,206 @@
+"""What `compare` sets side by side: the contenders of one run, or two runs. And what of that stops an upgrade."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple
+
+from flopgrid.analysis.compare import Comparison, Doubt, compare, is_lost
+from flopgrid.analysis.latest import of_last_builds, subject
+from flopgrid.analysis.results import Result
+from flopgrid.analysis.table import Table, TableMaker
+from flopgrid.errors import UsageError
+from flopgrid.inputs.vocabulary import Vocabulary
+from flopgrid.store.read import Run
+from flopgrid.store.records import Environment
+
+Pair = tuple[Result, Result]
+
+
+class Change(NamedTuple):
+    """One fact of a contender's environment that differs between two runs. "" where a run lacks it."""
+
+    name: str
+    was: str
+    now: str
+
+
+def _facts(environment: Environment) -> dict[str, str]:
+    facts = {
+        "runtime": environment.runtime,
+        "system": environment.system,
+        "python": environment.python,
+        "library": environment.library,
+        "function": environment.function,
+        "source hash": environment.source_hash,
+        "threads": str(environment.threads),
+        "mode": environment.mode,
+        "image_id": environment.image_id,
+        "worker code": environment.code,
+        "hardware": environment.device.hardware,
+        "driver": environment.device.driver,
+    }
+    variables = {f"${name}": value for name, value in (environment.inherited | environment.variables).items()}
+    return {name: value for name, value in (facts | environment.packages | variables).items() if value}
+
+
+def changes_between(old: Environment, new: Environment) -> list[Change]:
+    if not old.id or not new.id:  # its line was lost
+        return []
+    was, now = _facts(old), _facts(new)
+    return [Change(key, was.get(key, ""), now.get(key, "")) for key in was | now if was.get(key) != now.get(key)]
+
+
+def _pairs_within(table: Table, baseline: str | None) -> list[Pair]:
+    """Every two contenders that did the same work on the same device; or the baseline with each other one."""
+    stored = dict.fromkeys(result.cell.contender for result in table.results)
+    listed = [contender.name for run in table.runs for contender in run.manifest.spec.contenders]
+    names = [name for name in dict.fromkeys([*listed, *stored]) if name in stored]  # lines are stored in any order
+    if baseline is not None and baseline not in names:
+        baseline = Vocabulary("contender", tuple(names))(baseline)
+    groups: dict[tuple[object, ...], list[Result]] = defaultdict(list)
+    for result in table.results:
+        groups[result.source.run, result.source.machine, result.source.host, result.work].append(result)
+    pairs: list[Pair] = []
+    for group in groups.values():
+        group.sort(key=lambda result: (result.cell.contender != baseline, names.index(result.cell.contender)))
+        pairs += [(a, b) for a, b in combinations(group, 2) if baseline in (None, a.cell.contender)]
+    return pairs
+
+
+def _has_like_devices(results: list[Result]) -> bool:
+    machines = {result.source.machine for result in results}
+    return len({machine.device for machine in machines}) < len(machines)
+
+
+def _last_words(table: Table) -> list[Result]:
+    """Each subject's last result, whatever came of it: an older speed must not pass the gate for it."""
+    last = set({subject(result): result for result in of_last_builds(table.results)}.values())
+    return [result for result in table.results if result in last]
+
+
+def _pairs_between(before: list[Result], after: list[Result]) -> list[Pair]:
+    """Each result with its like in the other run: the same work and device, and the same contender, or else the only
+    one of its framework (torch==2.12.0 then, torch now)."""
+    groups: dict[tuple[object, ...], tuple[list[Result], list[Result]]] = defaultdict(lambda: ([], []))
+    by_machine = _has_like_devices(before) or _has_like_devices(after)
+    for side, results in enumerate((before, after)):
+        for result in results:
+            machine = result.source.machine
+            groups[machine if by_machine else machine.device, result.work, result.source.framework][side].append(result)
+    pairs: list[Pair] = []
+    for old, new in groups.values():
+        pairs += [(a, b) for a in old for b in new if a.cell.contender == b.cell.contender or len(old) == len(new) == 1]
+    return pairs
+
+
+def _without_a_pair(before: Table, after: Table, pairs: list[Pair]) -> tuple[list[Result], list[Result]]:
+    """The first's figures that are in no pair: those of contenders that the second has, and those of the others."""
+
+    def row(result: Result) -> tuple[str, str]:
+        return result.source.machine.device, result.cell.contender
+
+    paired = {a for a, _ in pairs}
+    there = set(map(row, (*paired, *after.results)))
+    alone = [a for a in before.standing if a.speed and not a.step and a.cell.stage != "curve" and a not in paired]
+    return [a for a in alone if row(a) in there], [a for a in alone if row(a) not in there]
+
+
+def _apart(before: list[Run], after: list[Run]) -> tuple[list[Run], list[Run]]:
+    """Where one folder holds the other, it stands for its runs that came later, or earlier."""
+    old, new = ({run.folder.resolve() for run in runs} for runs in (before, after))
+    if old <= new:
+        last = max(run.manifest.created for run in before)
+        after = [run for run in after if run.folder.resolve() not in old and run.manifest.created >= last]
+    elif new < old:
+        first = min(run.manifest.created for run in after)
+        before = [run for run in before if run.folder.resolve() not in new and run.manifest.created <= first]
+    if not before or not after:
+        raise UsageError("there is nothing to compare: the second path has no run that is later than the first's")
+    return before, after
+
+
+@dataclass(frozen=True)
+class Gate:
+    """What stands against b, which may take a given share longer than a."""
+
+    lost: list[Result]  # b's, with no speed
+    absent: list[Result]  # a's, of contenders that b lacks altogether
+    slower: list[Comparison]
+    # Neither proven to pass, nor to fail:
+    untried: list[Result]  # a's, which b's contender has no cell for
+    unproven: list[Comparison]
+    unfinished: list[Run]
+
+    @property
+    def has_regressions(self) -> bool:
+        return bool(self.lost or self.absent or self.slower)
+
+    @property
+    def has_doubts(self) -> bool:
+        return bool(self.untried or self.unproven or self.unfinished)
+
+
+@dataclass
+class Pairing:
+    pairs: list[Pair]
+    # Between two runs, the first's figures that the second has no cell for; and those whose contender it lacks.
+    unpaired: list[Result]
+    absent: list[Result]
+    runs: list[Run]
+    margin: float
+    drift: float | None
+    between_runs: bool
+
+    @classmethod
+    def of(
+        cls,
+        sides: list[list[Run]],
+        baseline: str | None = None,
+        margin: float | None = None,
+        drift: float | None = None,
+    ) -> Pairing:
+        """`sides` is the runs of one folder, or of two."""
+        maker, unpaired, absent = TableMaker(), [], []
+        tables = [maker.table(runs) for runs in (_apart(*sides) if len(sides) > 1 else sides)]
+        if len(tables) == 1:
+            pairs = _pairs_within(tables[0], baseline)
+            why = "no case was measured for two contenders. Race two, or name two runs"
+        else:
+            pairs = _pairs_between(tables[0].standing, _last_words(tables[1]))
+            unpaired, absent = _without_a_pair(*tables, pairs)
+            why = "the two runs share no measured case for any framework and device"
+        if not any((a.speed and b.speed) or is_lost(a, b) for a, b in pairs):
+            raise UsageError(f"there is nothing to compare: {why}")
+        margin = tables[-1].results[-1].source.margin if margin is None else margin
+        runs = [run for table in tables for run in table.runs]
+        return cls(pairs, unpaired, absent, runs, margin, drift, len(tables) > 1)
+
+    @cached_property
+    def comparisons(self) -> list[Comparison]:
+        return [compare(a, b, self.margin, self.drift) for a, b in self.pairs if a.speed and b.speed]
+
+    def changes(self) -> dict[Change, list[str]]:
+        """What differs between the two runs' environments, and for which contenders."""
+        found: dict[Change, list[str]] = defaultdict(list)
+        for name, old, new in dict.fromkeys((it.b.cell.contender, it.a.source, it.b.source) for it in self.comparisons):
+            for change in changes_between(old.environment, new.environment):
+                found[change].append(name)
+        return found
+
+    def gate(self, limit: float) -> Gate:
+        slower, unproven = [], []
+        for found in self.comparisons:
+            is_slower = compare(found.a, found.b, min(self.margin, limit), self.drift).verdict == "slower"
+            is_spoilt = found.doubt not in (None, Doubt.ONE_PROCESS) or found.a.crowded or found.b.crowded
+            if is_slower and 1 / found.ratio.value - 1 > limit:
+                slower.append(found)
+            elif is_spoilt or 1 / found.ratio.low - 1 > limit:
+                unproven.append(found)
+        left_out = [a for a, b in self.pairs if a.speed and b.status == "too_slow" and not b.was_tried]
+        lost = [b for a, b in self.pairs if is_lost(a, b)]
+        unfinished = [run for run in self.runs if run.was_cut_short]
+        return Gate(lost, self.absent, slower, [*self.unpaired, *left_out], unproven, unfinished)

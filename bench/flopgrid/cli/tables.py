@@ -1,0 +1,217 @@
+"""The commands that measure nothing. Each adds its options to a parser, and gives the function that carries it out.
+
+That function imports the operation, so that --help and a mistake are answered at once.
+"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from flopgrid import paths
+from flopgrid.cli import options
+from flopgrid.cli.options import Execute
+from flopgrid.display.remarks import tell, warn
+from flopgrid.errors import UsageError
+from flopgrid.inputs import values
+from flopgrid.inputs.vocabulary import PRECISION
+from flopgrid.spec.names import METRIC, task
+from flopgrid.spec.question import Work, work_asked
+
+_OWNING = {"purchase-price": "what it costs to buy", "watts": "its power", "price-per-kwh": "the price of electricity"}
+
+
+def matrix(parser: ArgumentParser) -> Execute:
+    """The framework × device × precision matrix of any number of runs. A row is a contender as it last was."""
+    options.add_paths(parser)
+    options.add_format(parser)
+    options.add_verbose(parser)
+    options.add_prices(parser)
+    for flag, read, text in (
+        ("--framework", values.text, "show only these frameworks or contenders"),
+        ("--precision", PRECISION, "show only these precisions"),
+        ("--sizes", values.shape, "show these shapes, not each device's own"),
+    ):
+        each = options.reader(flag, values.each(read))
+        parser.add_argument(flag, metavar="LIST", type=each, action="extend", default=[], help=text)
+    parser.add_argument(
+        "--metric", type=options.reader("--metric", METRIC), default="speed", help=", ".join(METRIC.choices)
+    )
+
+    def execute(args: Namespace) -> int:
+        from flopgrid import operations
+
+        found = operations.matrix(
+            args.paths, warn, args.sizes, args.metric, args.prices, args.framework, args.precision
+        )
+        return found.output(args.verbose).show(args.format)
+
+    return execute
+
+
+def cells(parser: ArgumentParser) -> Execute:
+    """One row per cell. CSV and JSON have every column; the table has the main ones."""
+    options.add_paths(parser)
+    options.add_format(parser)
+
+    def execute(args: Namespace) -> int:
+        from flopgrid import operations
+
+        return operations.cells(args.paths, warn).show(args.format)
+
+    return execute
+
+
+def products(parser: ArgumentParser) -> Execute:
+    """List the products of a model, a shapes file or a workload, without measuring. The CSV is a valid shapes file."""
+    options.add_spec(parser, ("model", "shapes", "column-major", "workload", "batch", "sequence"))
+    options.add_format(parser)
+
+    def execute(args: Namespace) -> int:
+        if not (args.spec or args.model or args.shapes or args.workloads):
+            raise UsageError("say whose products to list: --model, --shapes or --workload")
+        spec = options.spec_from(args)
+        from flopgrid import operations
+
+        return operations.products(spec).show(args.format)
+
+    return execute
+
+
+def show_comparison(given: list[Path], args: Namespace, baseline: str | None = None) -> int:
+    """Gives the gate's exit code."""
+    from flopgrid import operations
+    from flopgrid.display.wording import changes
+
+    pairing = operations.pairing(given, warn, baseline, args.margin, args.drift)
+    operations.compare(pairing).show(args.format)
+    if args.fail_if_slower is None and not args.fail_if_unclear:
+        return 0
+    gate = pairing.gate(pairing.margin if args.fail_if_slower is None else args.fail_if_slower)
+    for line in changes.gate(gate, args.fail_if_unclear):
+        tell(line)
+    return int(gate.has_regressions or (args.fail_if_unclear and gate.has_doubts))
+
+
+def compare(parser: ArgumentParser) -> Execute:
+    """Verdicts: b's speed over a's, with its 95% interval. One run: its contenders. Two runs: the second against the
+    first."""
+    parser.add_argument("paths", metavar="PATH", nargs="+", type=options.path, help="one run, or a run and a later one")
+    parser.add_argument("--baseline", metavar="NAME", help="within one run, compare every contender with this one")
+    options.add_gate(parser)
+    return lambda args: show_comparison(args.paths, args, args.baseline)
+
+
+def history(parser: ArgumentParser) -> Execute:
+    """Each cell over time on each machine, with the runs in which it really changed, and what else changed there."""
+    options.add_paths(parser)
+    options.add_allowances(parser)
+
+    def execute(args: Namespace) -> int:
+        from flopgrid import operations
+
+        return operations.history(args.paths, warn, args.margin, args.drift).show(args.format)
+
+    return execute
+
+
+def proxy(parser: ArgumentParser) -> Execute:
+    """The speed-ups that matmul predicts, beside those that training really got."""
+    options.add_paths(parser)
+    options.add_format(parser)
+
+    def execute(args: Namespace) -> int:
+        from flopgrid import operations
+
+        return operations.proxy(args.paths, warn).show(args.format)
+
+    return execute
+
+
+def cost(parser: ArgumentParser) -> Execute:
+    """Time and cost per unit of work, absolute and relative, with the fastest and the cheapest choice."""
+    options.add_paths(parser)
+    options.add_format(parser)
+    options.add_prices(parser, baseline=True)
+    group = parser.add_argument_group("buying against renting (or the same three as columns of the price file)")
+    group.add_argument("--buy", metavar="PLATFORM", help="which platform (default: the baseline's, or the only one)")
+    for flag, text in _OWNING.items():
+        group.add_argument(f"--{flag}", metavar="X", type=options.reader(f"--{flag}", values.price), help=text)
+
+    def execute(args: Namespace) -> int:
+        given = args.purchase_price, args.watts, args.price_per_kwh
+        if None in given and (args.buy or given != (None,) * 3):
+            raise UsageError("buying against renting needs all of --purchase-price, --watts and --price-per-kwh")
+        from flopgrid import operations
+
+        purchase = None if None in given else operations.Purchase(args.buy or "", *given)
+        return operations.cost(args.paths, warn, args.prices, args.baseline, purchase).show(args.format)
+
+    return execute
+
+
+def _add_question(parser: ArgumentParser) -> None:
+    options.add_spec(parser, ("model", "shapes", "column-major", "precision", "batch", "sequence"), with_file=False)
+    text = "train, prefill or decode (default: decode, or prefill for a model that writes no text)"
+    parser.add_argument("--task", type=options.reader("--task", task), help=text)
+
+
+def _question(args: Namespace) -> Work:
+    return work_asked(args.task, tell, **options.spec_options(args))
+
+
+def advise(parser: ArgumentParser) -> Execute:
+    """What to rent for a model or a list of shapes: whether it fits, its time and its cost on each device of the
+    catalogue. Your own runs, named as PATHs, take the place of estimates."""
+    options.add_paths(parser)
+    _add_question(parser)
+    options.add_prices(parser)
+    options.add_format(parser)
+    parser.add_argument("--all", action="store_true", help="every device, and not only the few that are worth a look")
+    parser.add_argument("--each", action="store_true", help="a row for each product")
+
+    def execute(args: Namespace) -> int:
+        work = _question(args)
+        from flopgrid import operations
+        from flopgrid.store.read import find_runs
+
+        given = args.paths or (find_runs([paths.RUNS]) if paths.RUNS.exists() else [])
+        return operations.advise(work, given, warn, args.prices, args.each, args.all).show(args.format)
+
+    return execute
+
+
+def report(parser: ArgumentParser) -> Execute:
+    """One self-contained HTML page: what to use, the matrix, cost and charts. With --model, also what to rent."""
+    options.add_paths(parser)
+    options.add_prices(parser, baseline=True)
+    _add_question(parser)
+    parser.add_argument("--out", metavar="FILE", type=options.path, default=paths.PAGE, help=f"(default: {paths.PAGE})")
+    text = "also write every chart there, as SVG and PNG"
+    parser.add_argument("--charts", metavar="DIR", type=options.path, help=text)
+
+    def execute(args: Namespace) -> int:
+        out, work = paths.page_path(args.out), _question(args) if options.spec_options(args) or args.task else None
+        from flopgrid import operations
+        from flopgrid.display.output import print_lines
+
+        print_lines([str(operations.report(args.paths, warn, out, args.prices, args.baseline, work, args.charts))])
+        return 0
+
+    return execute
+
+
+def hardware(parser: ArgumentParser) -> Execute:
+    """The catalogue of published dense peaks, with peak per watt and per dollar. CSV and JSON have the sources."""
+    options.add_format(parser)
+    options.add_hardware(parser)
+    options.add_prices(parser)
+    text = "for the figures per watt and per dollar (default: bf16, or fp16 where there is none)"
+    parser.add_argument("--precision", type=options.reader("--precision", PRECISION), help=text)
+
+    def execute(args: Namespace) -> int:
+        from flopgrid import operations
+
+        return operations.hardware(warn, args.prices, args.precision).show(args.format)
+
+    return execute

@@ -1,0 +1,206 @@
+"""What to use, who wins where, what a precision gains, and which calls are faster."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from flopgrid.analysis.answer import Answer
+from flopgrid.analysis.cost import Choice
+from flopgrid.analysis.findings import FasterCall, LowerPrecisions, support
+from flopgrid.analysis.matrix import Entry, Outcome
+from flopgrid.analysis.proxy import ProxyCheck
+from flopgrid.display.order import precisions_of
+from flopgrid.display.sheet import grouped
+from flopgrid.display.wording.words import counted, duration, figure, listed, money, times, unit_for
+from flopgrid.model.precisions import BASELINE
+from flopgrid.stats.stopping import WORTH_CHANGING
+
+_MOST_MACHINES, _MOST_SENTENCES = 6, 6
+
+
+def _who(entry: Entry) -> str:
+    return entry.result.source.contender
+
+
+def _are(names: list[str], most: int = 6) -> str:
+    return f"{listed(names, most)} {'is' if len(names) == 1 else 'are'}"
+
+
+def task_title(entry: Entry) -> str:
+    """Empty for a device's own matrix."""
+    work, program = entry.result.work, entry.result.program
+    if program:
+        return " of ".join(filter(None, (work.workload, program.program.name)))
+    if work.owner.headline:
+        return f"size {entry.item}" if entry.item and not entry.matrix_size else entry.item
+    return f"{work.workload} {entry.item}".strip() if entry.result.source.machine.traits else work.workload
+
+
+def _speeds(entries: list[Entry]) -> str:
+    """Their range. `entries` did the same work."""
+    result = entries[0].result
+    each_s = sorted(entry.result.median_s or 0 for entry in entries)
+    if result.step and result.step.tokens:
+        texts, unit = [figure(result.step.tokens / seconds) for seconds in reversed(each_s)], "tokens a second"
+    elif result.step or not result.source.machine.traits:
+        texts, unit = list(map(duration, each_s)), "a step" if result.step else "an epoch"
+    else:
+        speeds = sorted(entry.speed for entry in entries)
+        shown = unit_for(result.work.unit, speeds)
+        texts, unit = list(map(shown.figure, speeds)), shown.name
+    return f"{' to '.join(dict.fromkeys((texts[0], texts[-1])))} {unit}"
+
+
+def _named(outcome: Outcome) -> str:
+    result = outcome.leader.result
+    has_precision = result.source.machine.traits and not result.work.owner.only_precision
+    return listed(map(_who, outcome.level), last="or") + (f" in {result.work.precision}" if has_precision else "")
+
+
+def _standing(pick: Outcome) -> str:
+    """What follows the pick's speed."""
+    if pick.verdict == "faster":
+        return f", {times(pick.lead)} as fast as {_who(pick.entries[1])}."
+    if not pick.verdict:
+        return "."
+    is_close = pick.leader.speed <= pick.level[-1].speed * (1 + WORTH_CHANGING)
+    text = ". It hardly matters which." if is_close else ". None is proven fastest."
+    slower = [_who(entry) for entry in pick.entries if entry not in pick.level]
+    return text + (f" {_are(slower)} slower." if slower else "")
+
+
+def _cost(choice: Choice, currency: str) -> str:
+    tokens = choice.result.step.tokens if choice.result.step else 0
+    unit, scale = ("million tokens", 1000 / tokens) if tokens else (choice.unit, 1)
+    return f"{money((choice.cost or 0) * scale, currency, 2)} per {unit}"
+
+
+def _next(lowest: list[Choice], choices: list[Choice], amount: Callable[[Choice], float | None], wording: str) -> str:
+    best, *level = lowest
+    if level:
+        return f"{_are([choice.place for choice in level], 3)} too close to call."
+    others = [choice for choice in choices if choice is not best and amount(choice)]
+    if not others or not (own := amount(best)):
+        return ""
+    second = min(others, key=lambda choice: amount(choice) or 0)
+    return f"The next, {second.place}, {wording.format(times((amount(second) or 0) / own))}."
+
+
+def _of_machines(found: Answer) -> Iterator[str]:
+    choices, fastest, cheapest = found.machines.choices, found.machines.fastest, found.machines.cheapest
+    if not cheapest:
+        if len(choices) > 1:
+            yield f"{_next(fastest, choices, lambda c: c.seconds, 'takes {} as long')} Give --prices to compare costs."
+        return
+    best, top = cheapest[0], fastest[0]
+    yield f"That costs {_cost(best, found.currency)}. {_next(cheapest, choices, lambda c: c.cost, 'costs {} as much')}"
+    if best not in fastest and top.entry.outcome:
+        price = f", for {_cost(top, found.currency)}" if top.cost is not None else "; it has no price"
+        speed = f"{times(best.seconds / top.seconds)} that speed"
+        yield f"The fastest is {_named(top.entry.outcome)} on {top.place}: {speed}{price}."
+
+
+def answer(found: Answer | None) -> list[str]:
+    if found is None:
+        return []
+    pick, task = found.pick, task_title(found.pick.leader)
+    if not found.is_proven:
+        return [f"There is no answer{f' for {task}' if task else ''} yet: its figures are crowded or unfinished."]
+    places = {choice.entry: choice.place for choice in found.machines.choices}
+    where = f" on {places[pick.leader]}" if len(places) > 1 else ""
+    lead = f"For {task}, use" if task else "Use"
+    said = [f"{lead} {_named(pick)}{where}: {_speeds(pick.level)}{_standing(pick)}", *_of_machines(found)]
+    if found.exceptions:
+        said.append(f"It depends on the work: {' '.join(_wins(found.exceptions))}")
+    return [text.strip() for text in said]
+
+
+def _where(entry: Entry) -> str:
+    work, program = entry.result.work, entry.result.program
+    if work.owner.headline:
+        return f"{work.precision} {entry.item}".strip()
+    if work.owner.only_precision:
+        return f"{work.workload} {work.owner.sheet or entry.item}"
+    if entry.result.step and program and program.title:
+        return f"{work.workload} {work.precision} of {program.title}"
+    if entry.result.step or not work.has_flops:
+        return f"{work.workload} {work.precision}"
+    return f"{work.workload} {work.precision} {entry.item}"
+
+
+def _wins(outcomes: list[Outcome]) -> list[str]:
+    won: dict[str, list[str]] = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.verdict == "faster":
+            lead = f"{times(outcome.lead)} {_who(outcome.entries[1])}"
+            won[_who(outcome.leader)].append(f"{_where(outcome.leader)} ({lead})")
+    return [f"{name} is fastest in {listed(places)}." for name, places in won.items()]
+
+
+def _draws(outcomes: list[Outcome]) -> Iterator[str]:
+    drawn = (outcome for outcome in outcomes if outcome.verdict in ("tie", "unclear"))
+    alike = grouped(drawn, lambda outcome: (outcome.verdict, listed(sorted(map(_who, outcome.level)))))
+    for (verdict, names), own in list(alike.items())[:_MOST_SENTENCES]:
+        places = listed(_where(outcome.leader) for outcome in own)
+        yield f"{names} tie in {places}." if verdict == "tie" else f"No clear winner between {names} in {places}."
+
+
+def contests(outcomes: list[Outcome]) -> list[str]:
+    machines, said = grouped(outcomes, lambda outcome: outcome.leader.result.source.machine), []
+    for machine, own in list(machines.items())[:_MOST_MACHINES]:
+        sentences = [*_wins(own), *_draws(own)]
+        said += [f"On {machine.name}: {' '.join(sentences)}"] if len(machines) > 1 and sentences else sentences
+    return said
+
+
+def lower_precisions(found: LowerPrecisions, says_where: bool = False) -> str:
+    machine, by_verdict = found.base.result.source.machine, grouped(found.gains, lambda e: found.gains[e].verdict)
+    where = " ".join(filter(None, (task_title(found.base), f"on {machine.name}")))
+    base = f"{BASELINE} ({where})" if says_where else BASELINE
+
+    def precisions(entries: list[Entry]) -> str:
+        return listed(precisions_of(entries), 12, "or")
+
+    def gain(entry: Entry) -> str:
+        wins_both = found.base.winner and _who(found.base) == _who(entry)
+        who = f" in {_who(entry)}" if entry.winner and not wins_both else ""
+        return f"{entry.result.work.precision} gives {times(found.gains[entry].ratio.value)}{who}"
+
+    if faster := by_verdict.get("faster"):
+        others = [entry for entry in found.gains if entry not in faster]
+        rest = f"; no gain is proven for {precisions(others)}" if others else ""
+        return f"Over the fastest {base}, {listed(map(gain, faster), 12)}{rest}."
+    lacking = precisions([entry for entry in found.gains if support(entry.result).arithmetic == "emulated"])
+    why = f": this {machine.traits.noun} has no {lacking} instructions" if lacking and machine.traits else ""
+    return f"No lower precision is proven faster than {base}{why}."
+
+
+def faster_calls(calls: list[FasterCall], names_machine: bool) -> Iterator[str]:
+    for call in calls:
+        result, work = call.entry.result, call.entry.result.work
+        words = [_who(call.entry), work.precision, "" if work.owner.headline else work.workload]
+        words += ["" if result.step or result.cell.matrix_size else f"at {work.size}"]
+        words += [f"on {result.source.machine.name}" if names_machine else ""]
+        gain = f"{'makes the step' if result.step else 'is'} {figure(call.factor, 2)}× as fast"
+        yield f"{' '.join(filter(None, words))}: `{result.cell.best_call}` {gain}."
+    if any(re.search(r"\bw\b", call.entry.result.cell.best_call) for call in calls):
+        yield "There, `w` is `b` stored transposed, as a linear layer keeps its weights."
+
+
+def proxy_checks(every: list[ProxyCheck]) -> Iterator[str]:
+    for between, checks in grouped(every, lambda check: check.between).items():
+        holding = sum(check.verdict == "holds" for check in checks)
+        text = f"Between {between}, matmul predicts training in {holding} of {counted(len(checks), 'comparison')}"
+        failing = {check.model for check in checks if check.verdict != "holds"}
+        if always := [check.model for check in checks if check.model not in failing]:
+            text += f" (always for {listed(always)})"
+        if wrong := [check for check in checks if check.verdict == "misleads"]:
+            worst = max(wrong, key=lambda check: check.gap)
+            text += (
+                f", and misleads in {len(wrong)} ({listed((check.model for check in wrong), 8)}). The worst is "
+                f"{worst.model} ({worst.held_fixed}): matmul puts {worst.b} at {times(worst.predicted)} {worst.a}, "
+                f"and training at {times(worst.measured)}"
+            )
+        yield text + "."

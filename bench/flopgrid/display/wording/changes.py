@@ -1,0 +1,113 @@
+"""What changed between two runs or over many, and why a gate fails."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator
+
+from flopgrid.analysis.compare import Comparison, Doubt
+from flopgrid.analysis.history import Point, Series
+from flopgrid.analysis.pairs import Change, Gate, Pairing
+from flopgrid.analysis.results import Result
+from flopgrid.display.sheet import grouped
+from flopgrid.display.wording.words import counted, listed, times
+from flopgrid.store.read import Run
+
+_MOST_SENTENCES = 24
+_DOUBTS = {
+    Doubt.UNFINISHED: "not finished",
+    Doubt.TUNED: "tuned",
+    Doubt.CACHE: "timed with its weights in the cache",
+    Doubt.CROWDED: "crowded",
+    Doubt.ONE_PROCESS: "timed in only one process, which may be an unlucky one,",
+}
+
+
+def change(found: Change) -> str:
+    return f"{found.name} was {found.was or 'none'}, is {found.now or 'none'}"
+
+
+def differences(pairing: Pairing) -> list[str]:
+    """Between two runs. The verdicts leave out the machine's own change, a change of its settings too."""
+    if not pairing.between_runs:
+        return []
+    found, machines = pairing.comparisons, []
+    for hardware, own in grouped((it for it in found if it.machine_speedup), lambda it: it.b.cell.hardware).items():
+        ratio = statistics.median(it.machine_speedup or 1 for it in own)
+        by = f"{ratio - 1:.1%} faster" if ratio >= 1 else f"{1 - ratio:.1%} slower"
+        machines.append(f"By the yardstick, {hardware} itself was {by} in the second run. The verdicts leave that out.")
+    lines = [f"{', '.join(dict.fromkeys(names))}: {change(it)}" for it, names in pairing.changes().items()]
+    if any(it.a.cell.tuned != it.b.cell.tuned for it in found):
+        lines.append("One run's cells are tuned, so they are set against the other's fastest calls.")
+    if any(it.doubt is Doubt.CACHE for it in found):
+        lines.append("Only one run kept a step's weights out of the CPU's cache, so those verdicts are unclear.")
+    return [*machines, *(lines or ["The two runs' environments are the same."])]
+
+
+def _by_contender(results: list[Result]) -> dict[str, list[Result]]:
+    return grouped(results, lambda result: result.cell.contender)
+
+
+def _regressions(gate: Gate) -> Iterator[str]:
+    for b in gate.lost:
+        yield f"{b.cell.contender} is {b.status} at {b.work.title}: {b.cell.reason}"
+    for name, own in _by_contender(gate.absent).items():
+        yield f"{name} is absent from the second run, and had {counted(len(own), 'cell')} in the first"
+    for it in gate.slower:
+        longer = f"{1 / it.ratio.value - 1:.1%} longer than {it.a.cell.contender}"
+        yield f"{it.b.cell.contender} takes {longer} at {it.b.work.title}"
+
+
+def _unproven(it: Comparison) -> str:
+    a, b = it.a.cell.contender, it.b.cell.contender
+    if it.doubt or it.a.crowded or it.b.crowded:
+        who = f"one run of {a}" if a == b else f"{b} or {a}"
+        return f"{who} was {_DOUBTS[it.doubt or Doubt.CROWDED]} at {it.b.work.title}"
+    return f"{b} may take up to {1 / it.ratio.low - 1:.1%} longer than {a} at {it.b.work.title}"
+
+
+def gate(found: Gate, strict: bool) -> Iterator[str]:
+    yield from (f"Regression: {text}." for text in _regressions(found))
+    doubts = [f"{run.folder} was not finished" for run in found.unfinished]
+    for name, own in _by_contender(found.untried).items():
+        doubts.append(f"{name} was not measured again at {listed((a.work.title for a in own), 4)}")
+    yield from (f"Not proven: {text}." for text in (*doubts, *map(_unproven, found.unproven)))
+    if found.has_doubts and not found.has_regressions:
+        is_crowded = any(it.doubt is Doubt.CROWDED for it in found.unproven)
+        fix = "On a busy machine, only a race with --threads 1 can be judged" if is_crowded else "Or raise --budget"
+        passes = "" if strict else " The gate passes, since --fail-if-unclear was not given."
+        yield f"Race both in one run, on an idle machine. {fix}.{passes}"
+
+
+def when(run: Run) -> str:
+    return run.manifest.created[:16].replace("T", " ")
+
+
+def _what(point: Point) -> str:
+    amount = times(point.comparison.ratio.value) if point.comparison else point.result.status
+    return f"{point.result.work.title} ({amount})"
+
+
+def _changed(contender: str, verdict: str, points: list[Point]) -> str:
+    did = {"lost": "lost", "back": "got back"}.get(verdict, f"became {verdict} in")
+    text = f"{when(points[0].result.source.run)}: {contender} {did} {listed(map(_what, points), 4)}."
+    changes = [change(it) for point in points for it in point.environment_changes]
+    text += f" In its environment, {listed(changes, 4)}." if changes else " Its environment was the same."
+    if ratios := [ratio for point in points if point.comparison and (ratio := point.comparison.machine_speedup)]:
+        text += f" The machine's own change, {times(statistics.median(ratios))}, is left out."
+    return text
+
+
+def history(found: list[Series]) -> list[str]:
+    """Newest first."""
+    changes = [(series.contender, point) for series in found for point in series.points if point.changed]
+    changes.sort(key=lambda change: change[1].result.source.run.manifest.created, reverse=True)
+    several = len({series.latest.source.machine for series in found}) > 1
+    groups = grouped(changes, lambda c: (c[1].result.source.run, c[1].result.source.machine, c[0], c[1].verdict))
+    sentences = [
+        (f"{machine.name}, " if several else "") + _changed(contender, verdict, [point for _, point in own])
+        for (_, machine, contender, verdict), own in groups.items()
+    ]
+    if len(sentences) > _MOST_SENTENCES:
+        sentences[_MOST_SENTENCES:] = ["`flopgrid history --format csv` has the earlier changes."]
+    return sentences or ["No cell is proven to have changed."]

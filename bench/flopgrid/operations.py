@@ -1,0 +1,208 @@
+"""What flopgrid does with stored runs and questions. The commands print these, and the Python functions return them.
+
+Each takes values that have been checked, and a `warn` for whatever it passes over.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from flopgrid.analysis import matrix as matrices
+from flopgrid.analysis.advice.shortlist import Advice
+from flopgrid.analysis.cost import CostRow, costs
+from flopgrid.analysis.history import Judge, series_of
+from flopgrid.analysis.pairs import Pairing
+from flopgrid.analysis.pricing import Prices, Pricing
+from flopgrid.analysis.products import products as products_of
+from flopgrid.analysis.proxy import ProxyCheck, proxy_check
+from flopgrid.analysis.table import Table, table_of
+from flopgrid.display import advice_sheets, listings
+from flopgrid.display.catalogue_sheets import Listing
+from flopgrid.display.cost_sheets import cost_sheets, proxy_sheets
+from flopgrid.display.export import CELL_COLUMNS, Export
+from flopgrid.display.history_sheets import history_export, history_sheets
+from flopgrid.display.output import Output
+from flopgrid.display.sheet import grouped
+from flopgrid.display.summary import Summary
+from flopgrid.display.wording import answer, changes
+from flopgrid.display.wording import prices as price_words
+from flopgrid.errors import Say, UsageError
+from flopgrid.inputs.values import Shape
+from flopgrid.inputs.vocabulary import Vocabulary
+from flopgrid.invocation import command
+from flopgrid.paths import page_path
+from flopgrid.spec.keys import Spec
+from flopgrid.spec.prices import read_prices
+from flopgrid.spec.question import Work
+from flopgrid.store.read import read_measured_runs, read_runs
+
+_FEW_DEVICES = 6  # that `advise` shows
+
+
+def _table(paths: list[Path], warn: Say) -> Table:
+    return table_of(read_measured_runs(paths, warn))
+
+
+def _prices(file: Path | None, warn: Say) -> Prices:
+    return read_prices(file, warn) if file else {}
+
+
+def cells(paths: list[Path], warn: Say) -> Output:
+    table = _table(paths, warn)
+    results, shared = table.every_cell, {result.source.machine for result in table.cells if result.cards}
+    groups = grouped(results, lambda r: (r.source.machine, r.source.run, r.cell.device, r.work.workload))
+    return Output(
+        lambda: Export.of(results, CELL_COLUMNS),
+        lambda: (listings.cells_sheet(own, machine in shared) for (machine, *_), own in groups.items()),
+    )
+
+
+def matrix(
+    paths: list[Path],
+    warn: Say,
+    sizes: Sequence[Shape] = (),
+    metric: str = "speed",
+    prices: Path | None = None,
+    frameworks: Sequence[str] = (),
+    precisions: Sequence[str] = (),
+) -> Summary:
+    offers, table = _prices(prices, warn), _table(paths, warn)
+    table = matrices.selected(table, frameworks, precisions) if frameworks or precisions else table
+    return Summary.of(table, sizes, metric, offers)
+
+
+def pairing(paths: list[Path], warn: Say, baseline: str | None, margin: float | None, drift: float | None) -> Pairing:
+    if len(paths) > 2 or (baseline and len(paths) > 1):
+        raise UsageError("compare takes one run, with --baseline if you like, or two runs")
+    return Pairing.of([read_measured_runs([path], warn) for path in paths], baseline, margin, drift)
+
+
+def compare(found: Pairing) -> Output:
+    groups = grouped(found.comparisons, lambda it: (it.b.source.machine.hardware, it.b.work.workload, it.b.program))
+    differences = changes.differences(found)
+    return Output(
+        lambda: Export.of(found.comparisons, listings.COMPARISON_COLUMNS),
+        lambda: map(listings.comparisons_sheet, groups.values()),
+        lambda: [differences],
+        beside_data=differences,
+    )
+
+
+def history(paths: list[Path], warn: Say, margin: float | None, drift: float | None) -> Output:
+    found = series_of(_table(paths, warn), Judge(margin, drift))
+    lack = "no cell was measured twice on one machine. Measure again, or name the folder above the runs"
+    return Output(
+        lambda: history_export(found),
+        lambda: history_sheets(found),
+        lambda: [changes.history(found)],
+        why_empty="" if found else lack,
+    )
+
+
+def proxy(paths: list[Path], warn: Say) -> Output:
+    checked = proxy_check(matrices.matrix(_table(paths, warn)))
+    if not checked:
+        raise UsageError(
+            "the proxy check needs matmul and training for two contenders, precisions or devices. "
+            f"Measure them with `{command('run', workload='matmul,training')}`"
+        )
+    return Output(
+        lambda: Export.of_records(ProxyCheck, checked),
+        lambda: proxy_sheets(checked),
+        lambda: [answer.proxy_checks(checked)],
+    )
+
+
+@dataclass(frozen=True)
+class Purchase:
+    """A machine that might be bought in place of renting it."""
+
+    platform: str  # "" for the only one, or the baseline's
+    price: float
+    watts: float
+    per_kwh: float
+
+    def added_to(self, prices: Prices, rented: Prices, baseline: str | None) -> Prices:
+        name = self.platform or (next(iter(rented)) if len(rented) == 1 else (baseline or "").partition("/")[0])
+        if not rented or not name:
+            raise UsageError("name a platform that has an hourly price with --buy")
+        offer = rented[Vocabulary("priced platform", tuple(rented))(name)]
+        owned = replace(offer, purchase=self.price, watts=self.watts, per_kwh=self.per_kwh)
+        return {**prices, offer.platform.casefold(): owned}
+
+
+def cost(
+    paths: list[Path], warn: Say, prices: Path | None, baseline: str | None, purchase: Purchase | None = None
+) -> Output:
+    offers, entries = _prices(prices, warn), matrices.matrix(_table(paths, warn))
+    if purchase:
+        rented = Pricing((entry.result.source for entry in entries), offers).rented()
+        offers = purchase.added_to(offers, rented, baseline)
+    found = costs(entries, offers, baseline)
+    return Output(
+        lambda: Export.of_records(CostRow, found.rows),
+        lambda: cost_sheets(found.rows),
+        lambda: [price_words.choices(found), price_words.buying(found)],
+        remarks=list(price_words.cost_notes(found)),
+    )
+
+
+def hardware(warn: Say, prices: Path | None, precision: str | None) -> Output:
+    listing = Listing.of(_prices(prices, warn), precision)
+    return Output(listing.export, listing.sheets)
+
+
+def products(spec: Spec) -> Output:
+    rows = products_of(spec)
+    return Output(
+        lambda: Export.of(rows, listings.PRODUCT_COLUMNS),
+        lambda: map(listings.products_sheet, grouped(rows, lambda row: row.program.workload).values()),
+        remarks=spec.notes,
+    )
+
+
+def advise(
+    work: Work, paths: list[Path], warn: Say, prices: Path | None, each: bool = False, every_device: bool = False
+) -> Output:
+    advice = Advice.of(work, _prices(prices, warn), table_of(read_runs(paths, warn)) if paths else None)
+    verdicts, settling = price_words.verdicts(advice), price_words.settling_command(advice)
+    has_examples = any(option.price_source and not option.reason for option in advice.options)
+    output = Output(
+        lambda: advice_sheets.advice_export(advice),
+        lambda: [advice_sheets.advice_sheet(advice, None if every_device else _FEW_DEVICES)],
+        lambda: [verdicts],
+        attrs=lambda: {"verdicts": verdicts, "command": settling},
+        beside_data=[price_words.BOUND, *[price_words.EXAMPLE_PRICES] * has_examples, *verdicts],
+        next_step=["", price_words.TO_SETTLE, f"    {settling}"] if settling else [],
+    )
+    if each:
+        output.export = lambda: advice_sheets.each_export(advice)
+        output.sheets = lambda: advice_sheets.each_sheets(advice)
+        output.sentences = lambda: [[price_words.BOUND, *verdicts]]
+    return output
+
+
+def report(
+    paths: list[Path],
+    warn: Say,
+    out: Path,
+    prices: Path | None,
+    baseline: str | None,
+    work: Work | None,
+    charts: Path | None = None,
+) -> Path:
+    """Writes the page, and gives its path."""
+    from flopgrid.display.page import Report  # the chart library is slow to import
+
+    page, offers, skipped = page_path(out), _prices(prices, warn), list[str]()
+
+    def note(text: str) -> None:
+        skipped.append(text)
+        warn(text)
+
+    table = _table(paths, note)
+    advice = Advice.of(work, offers, table) if work else None
+    Report.of(table, offers, baseline, len(skipped), advice).save(page, warn, charts)
+    return page
