@@ -88,7 +88,8 @@ class SimulatedClient(Client):
     def __init__(self, plan, writer, machine, gflops):
         super().__init__(plan, None, writer, bool)
         self.machine, self.gflops = machine, gflops
-        self.environment = Environment(self.name, plan.device, threads=2, cpus=[0, 1], version="1")
+        threads = self.spec.threads or 2
+        self.environment = Environment(self.name, plan.device, threads=threads, cpus=[*range(threads)], version="1")
         writer.add_environment(self.environment)
 
     def install(self):

@@ -171,7 +171,7 @@ def advise(
     has_examples = any(option.price_source and not option.reason for option in advice.options)
     output = Output(
         lambda: advice_sheets.advice_export(advice),
-        lambda: [advice_sheets.advice_sheet(advice, None if every_device else _FEW_DEVICES)],
+        lambda: [advice_sheets.advice_sheet(advice, None if every_device else _FEW_DEVICES, every_device)],
         lambda: [verdicts],
         attrs=lambda: {"verdicts": verdicts, "command": settling},
         beside_data=[price_words.BOUND, *[price_words.EXAMPLE_PRICES] * has_examples, *verdicts],

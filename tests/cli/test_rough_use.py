@@ -86,7 +86,7 @@ def test_make_takes_several_runs_and_refuses_another_targets_variable(tmp_path):
     (tmp_path / "a b").mkdir()
     assert "-- 'a' 'b'" in make("report", "RUNS=a b").stdout
     assert f"-- '{tmp_path}/a b'" in make("report", f"RUNS={tmp_path}/a b").stdout
-    assert "does not take FRAMEWORK" in make("matrix", "FRAMEWORK=tf").stderr
+    assert "does not take BUDGET" in make("matrix", "BUDGET=5").stderr
 
 
 @pytest.mark.parametrize("has_moved", [False, True])
@@ -104,7 +104,7 @@ def test_the_page_is_written_where_charts_cannot_be_drawn(tmp_path):
 
     run = made_up.write(tmp_path / "run", made_up.ladder(made_up.CPU, 100))
     assert "no charts" in flopgrid("report", run, "--out", tmp_path / "page.html", preexec_fn=limit).stderr
-    assert "choose torch" in (tmp_path / "page.html").read_text()
+    assert "Use torch" in (tmp_path / "page.html").read_text()
 
 
 def test_escape_codes_do_not_reach_a_terminal_through_csv(tmp_path):

@@ -47,11 +47,11 @@ def test_stars_and_gains_are_about_the_plain_call(simulate):
 
 def test_a_step_is_totalled_from_plain_calls_and_says_what_the_best_would_gain(simulate):
     table = simulate({"torch": 100}, Machine(alternatives={"onednn": 2}), workload="transformer", precision="fp32")
-    (step,) = table.steps
+    (step,) = (result for result in table.results if result.step)
     assert 75 < step.gflops < 100
-    (line,) = Summary.of(table).faster_calls()
+    (line,) = Summary.of(table).faster_calls(verbose=False)
     assert line.startswith("torch fp32 transformer: `onednn(a, b)` makes the step ")
-    assert step.median_s / step.best_s == pytest.approx(2, rel=0.1)
+    assert step.cell.best_gflops / step.gflops == pytest.approx(2, rel=0.1)
 
 
 @pytest.mark.parametrize(("fault", "said"), [("block", "failed its check"), ("raises", "division"), ("late", "check")])
@@ -65,7 +65,7 @@ def test_an_alternative_is_verified_and_its_fault_costs_only_itself(tmp_path, fa
 
 def test_an_alternative_that_crashes_is_not_tried_again(tmp_path):
     spec = spec_file(tmp_path, {"env": planted("aborts", kernel="eager+out")}, sizes=[128, 256])
-    done = flopgrid("run", "--spec", spec, "--runtime", "current", "--out", tmp_path / "run")
+    done = flopgrid("run", "--spec", spec, "--runtime", "current", "--out", tmp_path / "run", "-v")
     for cell in latest(tmp_path / "run"):
         assert (cell["status"], cell["call"]) == ("ok", "a @ b")
         (why,) = cell["dropped"].values()

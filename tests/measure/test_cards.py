@@ -7,6 +7,7 @@ import pytest
 
 import made_up
 from flopgrid.analysis.matrix import matrix
+from flopgrid.display.wording.cautions import hidden_fault
 from flopgrid.stats.verdict import known
 from helpers import flopgrid, rows
 from simulated_card import MODELS, Node
@@ -105,7 +106,9 @@ def test_a_healthy_node_passes_with_all_its_cards_loaded_at_once(on, tmp_path):
     assert node.now < 180
     firsts = [min(start for card, _, kind, start, _ in node.log if (card, kind) == (i, "Turn")) for i in range(8)]
     assert max(firsts) - min(firsts) < 0.01
-    assert {(entry.result.source.machine.name, len(entry.cards)) for entry in entries} == {(MODELS["H100"].name, 8)}
+    assert {(entry.result.source.machine.name, len(entry.result.cards)) for entry in entries} == {
+        (MODELS["H100"].name, 8)
+    }
     assert len({row["device"] for row in rows("cells", tmp_path / "run")}) == 8
 
 
@@ -139,7 +142,9 @@ def test_the_self_test_fails_a_bad_card(on, count, fault, said):
     vars(node.cards[-1]).update(fault)
     code, entries, printed = on(node, "doctor", "--verify", *ONE_FRAMEWORK)
     assert (code, said in printed) == (1, True)
-    assert all(entry.fault.startswith("wrong_result on cuda:1") == ("is_wrong" in fault) for entry in products(entries))
+    assert all(
+        hidden_fault(entry).startswith("wrong_result on cuda:1") == ("is_wrong" in fault) for entry in products(entries)
+    )
 
 
 @pytest.mark.parametrize(("name", "cards"), [("cuda:1-2", [1, 2]), ("cuda:0", [0]), ("cuda:all", [0, 1, 2, 3])])

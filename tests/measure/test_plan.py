@@ -94,7 +94,7 @@ def test_a_ladder_is_a_curve_that_never_feeds_the_matrix(simulate):
 def test_a_precision_that_needs_its_own_process_gets_as_many_rounds(simulate):
     machine = Machine(mood=moody(0), own_process=("fp64",))
     plain, apart = (entry.result for entry in matrix(simulate({"jax": 100}, machine, rounds=40)))
-    assert plain.race != apart.race
+    assert plain.cell.race != apart.cell.race
     assert len(plain.times) == len(apart.times) == 40
 
 

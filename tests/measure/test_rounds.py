@@ -21,7 +21,8 @@ def compared(*tables):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_on_a_moody_machine_ratios_stars_and_curves_are_the_kernels_own(simulate, seed):
-    table = simulate(RIVALS, Machine(seed, moody(seed)), precision="fp64,fp32,bf16", ladder="256,512")
+    speeds = RIVALS | {"jax": 120}  # a lead that needs no second process
+    table = simulate(speeds, Machine(seed, moody(seed)), precision="fp64,fp32,bf16", ladder="256,512")
     entries = matrix(table)
     assert {(entry.result.cell.stage, entry.result.cell.race) for entry in entries} == {
         ("final", entries[0].result.cell.race)
@@ -30,11 +31,11 @@ def test_on_a_moody_machine_ratios_stars_and_curves_are_the_kernels_own(simulate
 
     def own(result):
         size = result.work.operation.m
-        return RIVALS[result.source.contender] * GAINS[result.work.precision] * size / (size + 50)
+        return speeds[result.source.contender] * GAINS[result.work.precision] * size / (size + 50)
 
     for entry, gain in gains(entries).items():
-        assert gain.ratio.value == pytest.approx(entry.speed / gain.base.speed)
-        assert gain.ratio.low < own(entry.result) / own(gain.base.result) < gain.ratio.high
+        assert gain.ratio.value == pytest.approx(entry.speed / gain.a.speed)
+        assert gain.ratio.low < own(entry.result) / own(gain.a) < gain.ratio.high
     levels = [result.speed / own(result) for result in table.cells if result.speed]
     assert max(levels) / min(levels) < 1.15
 
@@ -144,7 +145,7 @@ def test_a_run_that_is_crowded_throughout_is_marked_and_names_no_winner(simulate
 def test_a_build_that_is_twice_as_slow_fails_the_gate_beside_bursts_of_other_work(simulate, seed):
     machine = Machine(seed)
     machine.other_cores = lambda now: machine.draw.choice([0.5, 1, 2, 4])
-    table = simulate({"numpy old": 100, "numpy new": 50}, machine, sizes=512, precision="fp32", budget=20)
+    table = simulate({"numpy old": 100, "numpy new": 50}, machine, sizes=512, precision="fp32", budget=20, threads=1)
     assert compared(table).gate(0.05).slower
 
 
@@ -152,15 +153,15 @@ def test_the_yardstick_tells_a_slower_machine_from_slower_software(simulate):
     def run(torch, slowed):
         return simulate({"torch": torch, "jax": 100}, Machine(torch, lambda now: slowed), sizes=1024, precision="fp32")
 
-    torch, jax = compared(run(100, 1), run(80, 1.4)).verdicts()
+    torch, jax = compared(run(100, 1), run(80, 1.4)).comparisons
     assert (torch.verdict, torch.method, jax.verdict) == ("slower", "the yardstick", "unclear")
-    assert (torch.speedup, jax.speedup) == pytest.approx((0.8, 1), rel=0.05)
+    assert (torch.ratio.value, jax.ratio.value) == pytest.approx((0.8, 1), rel=0.05)
     assert (jax.raw_speedup, jax.machine_speedup) == pytest.approx((1 / 1.4, 1 / 1.4), rel=0.05)
 
 
 def test_runs_without_a_yardstick_keep_the_wide_allowance(simulate):
     before = simulate({"torch": 100}, sizes=1024, precision="fp32", yardstick="off")
-    (found,) = compared(before, simulate({"torch": 80}, sizes=1024, precision="fp32")).verdicts()
+    (found,) = compared(before, simulate({"torch": 80}, sizes=1024, precision="fp32")).comparisons
     assert (found.verdict, found.method, found.machine_speedup) == ("unclear", "no shared turns, drift allowed", None)
 
 
@@ -224,7 +225,7 @@ def test_a_kernel_that_misses_a_change_in_the_machine_is_not_called_slower(simul
         return simulate({"torch": speed}, Machine(mood=lambda now: slowed), sizes=1024, precision=precision)
 
     def verdict(precision, speed):
-        (found,) = compared(run(precision, 100, 1.6), run(precision, speed, 1)).verdicts()
+        (found,) = compared(run(precision, 100, 1.6), run(precision, speed, 1)).comparisons
         return found.verdict
 
     assert [verdict("fp32", 88), verdict("bf16", 100 / 1.6)] == ["unclear", "unclear"]
@@ -238,7 +239,7 @@ def test_a_lone_contender_races_until_it_can_be_told_from_another_run(simulate, 
         machine.mood = lambda now: machine.draw.choice([1, 1, 1.6])
         return simulate({"torch": speed}, machine, sizes=1024, precision="fp32")
 
-    (found,) = compared(run(120), run(100)).verdicts()
+    (found,) = compared(run(120), run(100)).comparisons
     assert found.verdict == "slower"
 
 
@@ -258,7 +259,7 @@ def test_one_process_that_hides_a_true_loss_does_not_undo_two_that_show_it(simul
     assert len(entries[1].result.cell.details.passes) == 3
 
 
-@pytest.mark.parametrize(("slower", "budget", "wins"), [(90, 2, False), (90, 60, True), (80, 2, True)])
+@pytest.mark.parametrize(("slower", "budget", "wins"), [(94, 0.5, False), (90, 60, True), (70, 0.5, True)])
 def test_a_narrow_lead_that_there_was_no_time_to_repeat_is_unclear(simulate, slower, budget, wins):
     table = simulate({"jax a": 100, "jax b": slower}, precision="fp32", sizes=1024, budget=budget)
     (found,) = compared(table).comparisons

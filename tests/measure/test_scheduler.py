@@ -43,7 +43,7 @@ def test_contenders_that_do_not_fit_together_run_one_after_another(tmp_path):
     assert [cell["schedule"] for cell in cells] == ["turns", "turns", "alone", "alone"]
     assert cells[2]["race"] != cells[3]["race"]
     assert "no shared turns, drift allowed" in [row["method"] for row in rows("compare", tmp_path / "run")]
-    assert "one after another" in flopgrid("matrix", tmp_path / "run", "--sizes", "3000x3000x8").stdout
+    assert "one after another" in flopgrid("matrix", tmp_path / "run", "--sizes", "3000x3000x8", "-v").stdout
 
 
 def test_where_only_one_worker_can_live_they_alternate_whole_passes(tmp_path):
@@ -83,7 +83,8 @@ def test_a_suite_is_totalled_per_step_and_token(tmp_path):
     whole = [row for row in rows("matrix", tmp_path / "run") if row["size"] == "whole step"]
     assert [row["workload"] for row in whole] == ["model-train", "model-decode", "model-prefill"]
     assert float(whole[0]["median_s"]) == pytest.approx(step)
-    assert "Matmul time per token in fp32 (16 per step" in done.stdout
+    assert "Matmul time per token in fp32 (16 per step" in flopgrid("matrix", tmp_path / "run", "-v").stdout
+    assert done.stdout.count("whole step") == 3
 
 
 def test_peak_reports_one_shape_measured_afresh(tmp_path):

@@ -76,7 +76,7 @@ def test_with_no_winner_it_gives_the_whole_range_and_leaves_out_nobody_within_it
         min(speeds),
         max(speeds),
     )
-    assert answer(tmp_path / "far", on_cpu(torch=100, jax=100, tf=60))[0].endswith("which. tf is slower.")
+    assert answer(tmp_path / "far", on_cpu(torch=100, jax=100, tf=60))[0].endswith("which; tf is slower.")
 
 
 def test_a_crowded_run_has_no_answer(tmp_path):

@@ -90,12 +90,14 @@ def test_a_contest_with_no_winner_has_no_star_and_the_cheapest_machine_leads(tmp
     assert not re.search(r">\d{3}\*", page)
 
 
-def test_few_charts_fill_a_desktops_width(browser, tmp_path):
+def test_a_plain_runs_charts_fill_a_desktop_and_its_matrix_fits_a_phone(browser, tmp_path):
     flopgrid("report", ROOT / "results" / "reference" / "cpu", "--out", tmp_path / "r.html")
     page = browser.new_page(viewport={"width": 1280, "height": 800})
     page.goto((tmp_path / "r.html").as_uri())
     boxes = [chart.bounding_box() for chart in page.locator(".chart svg:visible").all()]
     assert max(box["x"] + box["width"] for box in boxes) - min(box["x"] for box in boxes) > 1000
+    page.set_viewport_size({"width": 375, "height": 800})
+    assert page.locator("table").first.bounding_box()["width"] < 360
 
 
 def test_it_opens_with_what_was_asked_about_and_shows_no_local_path(tmp_path):

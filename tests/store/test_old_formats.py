@@ -103,7 +103,9 @@ def upgraded(folder, plain, best, **spec):
         median_s=seconds, low_s=seconds, high_s=seconds, yardstick=yardstick, environment=environment.device.hardware,
     )  # fmt: skip
     made_up.write(folder / "new", [new], [environment.device], Spec(**spec))
-    return shutil.copytree(LADDER, folder / "old"), folder / "new"
+    only_torch = (json.dumps(line) + "\n" for line in records(LADDER) if line["contender"] == "torch")
+    (shutil.copytree(LADDER, folder / "old") / "cells.jsonl").write_text("".join(only_torch))
+    return folder / "old", folder / "new"
 
 
 @pytest.mark.parametrize(

@@ -53,8 +53,8 @@ def test_what_is_damaged_is_named_and_skipped(tmp_path):
 
 
 def test_nothing_to_read(tmp_path):
-    assert "make bench" in flopgrid("matrix", tmp_path, code=2).stderr
-    assert "make bench" in flopgrid("matrix", cwd=tmp_path, code=2).stderr
+    assert "flopgrid run`" in flopgrid("matrix", tmp_path, code=2).stderr
+    assert "make bench" in flopgrid("matrix", cwd=tmp_path, env={"FLOPGRID_MAKE": "1"}, code=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,11 @@ class Ranking:
     fastest: list[Choice]
     cheapest: list[Choice]
 
+    @property
+    def epochs(self) -> set[int]:
+        """The lengths of the imported logs among them."""
+        return {len(choice.result.times) for choice in self.choices if choice.result.cell.details.epochs}
+
     @classmethod
     def of(cls, choices: list[Choice]) -> Ranking:
         return cls(choices, _lowest(choices, lambda c: c.seconds), _lowest(choices, lambda c: c.cost))
@@ -105,8 +110,7 @@ def _unit_of_work(result: Result) -> tuple[str, float, str]:
     if result.epoch_s:
         return "epoch", result.epoch_s, f"batch {operation.batch}"
     if not result.work.has_flops:
-        used, logged = result.cell.details.epochs, len(result.times)
-        return "epoch", result.median_s, f"first {used} of {logged} epochs" if used < logged else ""
+        return "epoch", result.median_s, ""
     return "PFLOP", 1e6 / result.speed, f"all {operation.devices} devices" if operation.devices > 1 else ""
 
 
@@ -166,6 +170,12 @@ def _base(choice: Choice, there: list[Choice], baseline: Baseline) -> Choice | N
     return min(same or ([] if baseline.contender else there), key=lambda c: c.seconds, default=None)
 
 
+def _note(choice: Choice, ranking: Ranking) -> str:
+    used, logged = choice.result.cell.details.epochs, ranking.epochs
+    epochs = f"first {used} of {len(choice.result.times)} epochs" if len(logged) > 1 else ""
+    return ", ".join(filter(None, (choice.note, epochs, "crowded" if choice.result.crowded else "")))
+
+
 def costs(entries: list[Entry], prices: Prices, baseline_name: str | None = None) -> Costs:
     pricing = Pricing((entry.result.source for entry in entries), prices)
     groups = _choices_by_case(entries, pricing)
@@ -198,7 +208,7 @@ def costs(entries: list[Entry], prices: Prices, baseline_name: str | None = None
                 cheapest=choice in ranking.cheapest[:1],
                 break_even_hours=offer.break_even_hours if offer else None,
                 imported=source.machine.traits is None,
-                note=", ".join(filter(None, (choice.note, "crowded" if choice.result.crowded else ""))),
+                note=_note(choice, ranking),
             )
             found.rows.append(row)
         found.rankings[found.rows[-1].title] = ranking

@@ -137,18 +137,19 @@ def _entries(cells: list[Result], sizes: dict[Machine, int]) -> list[Entry]:
     in_matrix: dict[tuple[object, ...], Entry] = {}
     named, curves = [], defaultdict(list)
     for result in cells:
-        if size := _matrix_size(result, sizes):
+        if result.cell.stage == "curve":
+            curves[_row(result), result.source.run].append(result)
+        elif size := _matrix_size(result, sizes):
             other = in_matrix.setdefault(_row(result), Entry(result, result.work.operation.layout, size))
             if other.result is not result:  # a slow kernel's size, or the matrix's, has changed
                 old, new = sorted((other.result, result), key=lambda result: result.cell.time)
                 other.result = new if replaces(new, old) else old
-        elif result.cell.stage == "curve":
-            curves[_row(result), result.source.run].append(result)
         else:
             named.append(result)
     for row, entry in in_matrix.items() if curves else ():
         entry.hidden = curves[row, entry.result.source.run]
-    return [*in_matrix.values(), *_case_by_case(named)]
+    rows = dict.fromkeys(map(_row, cells))
+    return [*(in_matrix[row] for row in rows if row in in_matrix), *_case_by_case(named)]
 
 
 def _case_by_case(cells: list[Result]) -> list[Entry]:

@@ -133,7 +133,7 @@ def _notes(advice: Advice, shown: list[Option], is_all: bool) -> Iterator[str]:
         yield f"These are example prices; give your own with --prices. {'. '.join(each)}."
 
 
-def advice_sheet(advice: Advice, most: int | None) -> Sheet:
+def advice_sheet(advice: Advice, most: int | None, every_note: bool) -> Sheet:
     """Of the few devices that are worth a look, or with None of all."""
     few = advice.worth_a_look(most) if most else advice.options
     shown = [option for option in advice.options if option in few and not option.reason]
@@ -157,5 +157,5 @@ def advice_sheet(advice: Advice, most: int | None) -> Sheet:
         row[0].under = " ".join(
             filter(None, (option.contender, "" if option.step.precision == usual else option.step.precision))
         )
-    sheet.notes = list(_notes(advice, shown, most is None))
+    sheet.notes = list(_notes(advice, shown, every_note))
     return sheet

@@ -79,10 +79,10 @@ def step_sheet(title: str, entries: list[Entry], boxes: MetricBoxes, with_produc
         if left_out := parts[MOST_PRODUCTS:]:
             notes.append(f"`--format csv` has the {counted(len(left_out), 'smaller product')} in {precision}")
         notes += _per_token(steps) if with_products else ()
-    if (known := totals[0].result.program) and known.program.model and with_products:
+    if (known := totals[0].result.program) and known.program.model:
         notes.append(known.program.model.description)
-    names = [f"{name} on {machine}" if len(machines) > 1 else name for machine, name in columns]
-    if not with_products:
+    elif not with_products:
         notes.append("Only the step's products are counted.")
+    names = [f"{name} on {machine}" if len(machines) > 1 else name for machine, name in columns]
     header = ["", "", "share of time" if with_products else "", *names]
     return Sheet(title, header, rows, 3, [*boxes.notes(), *notes], reasons=boxes.reasons())

@@ -66,9 +66,9 @@ def _standing(pick: Outcome) -> str:
     if not pick.verdict:
         return "."
     is_close = pick.leader.speed <= pick.level[-1].speed * (1 + WORTH_CHANGING)
-    text = ". It hardly matters which." if is_close else ". None is proven fastest."
+    text = ". It hardly matters which" if is_close else ". None is proven fastest"
     slower = [_who(entry) for entry in pick.entries if entry not in pick.level]
-    return text + (f" {_are(slower)} slower." if slower else "")
+    return text + (f"; {_are(slower)} slower." if slower else ".")
 
 
 def _cost(choice: Choice, currency: str) -> str:

@@ -42,8 +42,7 @@ def buying(found: Costs) -> Iterator[str]:
 
 def cost_notes(found: Costs) -> Iterator[str]:
     for title, ranking in found.rankings.items():
-        logs = [len(choice.result.times) for choice in ranking.choices if choice.result.cell.details.epochs]
-        if logs and min(logs) < max(logs):
+        if len(logs := ranking.epochs) > 1:
             have = f"the logs have {min(logs)} to {max(logs)} epochs"
             yield f"{title}: {have}, so only the first {min(logs)} of each are compared."
     if unpriced := listed(row.platform for row in found.rows if row.price_per_hour is None):
