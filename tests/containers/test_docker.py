@@ -69,7 +69,7 @@ def test_the_examples_race_the_four_frameworks(tmp_path, client):
 
 
 def test_torch_compiles_and_distributes_with_no_network(tmp_path, client):
-    contenders = ({"framework": "torch", "mode": "compiled"},)
+    contenders = ({"framework": "torch", "mode": "compiled", "threads": 1},)
     spec = spec_file(tmp_path, *contenders, sizes=[128], workloads=["matmul", "sharded"], timeout=300)
     flopgrid("run", "--spec", spec, "--out", tmp_path / "run")
     *sharded, compiled = latest(tmp_path / "run")

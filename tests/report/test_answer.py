@@ -139,3 +139,10 @@ def test_advise_fits_one_screen_and_all_has_the_other_devices(tmp_path):
     assert len(brief.splitlines()) <= 30
     assert "The cheapest that fits" in brief
     assert whole.count("datasheet") > 30 > brief.count("datasheet")
+
+
+def test_of_many_machines_it_shows_the_picked_one_and_the_fastest(tmp_path):
+    cells = [cell(gflops=100 * 2**i, platform=f"vm{i}", price=1e-6 if i == 0 else 1.0) for i in range(10)]
+    shown = flopgrid("matrix", made_up.write(tmp_path, cells)).stdout
+    assert re.findall(r"on vm(\d): AMD", shown) == list("03456789")
+    assert "has all 10 devices" in shown

@@ -38,9 +38,9 @@ def of_last_builds(results: Sequence[Result]) -> list[Result]:
 
 def replaces(new: Result, old: Result) -> bool:
     """A later result does, a failure too. But one that was not tried, not finished or crowded hides no better one."""
-    if not new.was_tried:
-        return not old.was_tried
-    return not new.speed or new.usable or not old.usable
+    if new.speed:
+        return new.usable or not old.usable
+    return new.was_tried or not old.was_tried
 
 
 def subject(result: Result) -> tuple[object, ...]:

@@ -6,10 +6,11 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 
-from flopgrid.analysis.compare import compare
+from flopgrid.analysis.compare import Comparison, compare
 from flopgrid.analysis.latest import replaces
 from flopgrid.analysis.results import Machine, Result
 from flopgrid.analysis.table import Table
@@ -29,13 +30,36 @@ class Outcome:
     """How the contenders stand that did the same work, on one machine and in one precision."""
 
     entries: list[Entry]  # fastest first
-    verdict: str  # of the fastest against all the others: faster, tie or unclear. "" if it is alone
-    level: list[Entry]  # those to choose from
-    lead: float  # the fastest's speed over the second's
 
     @property
     def leader(self) -> Entry:
         return self.entries[0]
+
+    @cached_property
+    def _against_rivals(self) -> list[Comparison]:
+        return [compare(rival.result, self.leader.result) for rival in self.entries[1:]]
+
+    @property
+    def verdict(self) -> str:
+        """Of the fastest against all the others: faster, tie or unclear. Empty if it is alone."""
+        verdicts = {found.verdict for found in self._against_rivals}
+        if verdicts <= {"faster"}:
+            return "faster" if verdicts else ""
+        return "tie" if verdicts <= {"faster", "tie"} else "unclear"
+
+    @property
+    def lead(self) -> float:
+        """The fastest's speed over the second's."""
+        return self._against_rivals[0].ratio.value
+
+    @property
+    def level(self) -> list[Entry]:
+        """Those to choose from. With no winner, all down to the slowest that is not beaten, or is beaten by little."""
+        unbeaten = [found.a.speed or 0 for found in self._against_rivals if found.verdict != "faster"]
+        if not unbeaten:
+            return [self.leader]
+        slowest = min(self.leader.speed / (1 + WORTH_CHANGING), *unbeaten)
+        return [entry for entry in self.entries if entry.speed >= slowest]
 
 
 @dataclass(slots=True, eq=False)
@@ -91,27 +115,13 @@ def _at_sizes(results: list[Result], sizes: Sequence[Shape]) -> list[Result]:
     return [result for result in results if shape(result) in sizes]
 
 
-def _outcome(contest: list[Entry]) -> Outcome:
-    """With no winner, the choice is open down to the slowest that is not beaten, or is beaten by little."""
-    leader, *rivals = entries = sorted(contest, key=lambda entry: -entry.speed)
-    if not rivals:
-        return Outcome(entries, "", entries, 1)
-    found = [compare(rival.result, leader.result) for rival in rivals]
-    verdicts = [comparison.verdict for comparison in found]
-    if set(verdicts) == {"faster"}:
-        return Outcome(entries, "faster", [leader], found[0].ratio.value)
-    unbeaten = [rival.speed for rival, verdict in zip(rivals, verdicts, strict=True) if verdict != "faster"]
-    slowest = min(leader.speed / (1 + WORTH_CHANGING), *unbeaten)
-    verdict = "tie" if set(verdicts) <= {"faster", "tie"} else "unclear"
-    return Outcome(entries, verdict, [entry for entry in entries if entry.speed >= slowest], found[0].ratio.value)
-
-
 def _judge(entries: list[Entry]) -> None:
     contests: dict[tuple[object, ...], list[Entry]] = defaultdict(list)
     for entry in entries:
         if entry.speed:
             contests[entry.contest].append(entry)
-    for outcome in map(_outcome, contests.values()):
+    for contest in contests.values():
+        outcome = Outcome(sorted(contest, key=lambda entry: -entry.speed))
         outcome.leader.outcome = outcome
 
 

@@ -15,7 +15,6 @@ from flopgrid.analysis.table import Table
 from flopgrid.display import charts, drawing, escape, sections
 from flopgrid.display.charts import Chart
 from flopgrid.display.cost_sheets import proxy_sheets
-from flopgrid.display.matrix_sheets import brief_sheets
 from flopgrid.display.sections import MOST_CHARTED_DEVICES, MOST_ROWS, Section
 from flopgrid.display.summary import Summary
 from flopgrid.display.wording.answer import proxy_checks
@@ -66,7 +65,7 @@ class Report:
             raise UsageError("--baseline has nothing to apply to: these runs have no measured product or training step")
         if skipped:
             left_out.append(f"Parts of these runs could not be read, and gave {counted(skipped, 'warning')}.")
-        first = brief_sheets(summary.main, summary.metric, summary.read)
+        first = summary.first_sheets(summary.main)
         parts = [
             sections.renting_section(advice),
             Section(

@@ -28,6 +28,7 @@ from flopgrid.inputs.values import Shape
 from flopgrid.invocation import for_others
 
 _FEW_CALLS, _MOST_CALLS = 3, 16  # on the first screen, and in all
+_FEW_MACHINES = 8
 _MOST_GAINS, _MOST_FAR_SLOWER, _MOST_COMMANDS = 4, 8, 4
 
 
@@ -147,9 +148,20 @@ class Summary:
         picked = self.answer.pick.level if self.answer and self.answer.is_proven else []
         return matrix_export(self.entries, self.metric.name, self.read, picked)
 
+    def first_sheets(self, entries: list[Entry]) -> list[Sheet]:
+        """Of many machines, the picked one's and the fastest others'."""
+        machines = list(dict.fromkeys(entry.result.source.machine for entry in entries))
+        if len(machines) <= _FEW_MACHINES:
+            return brief_sheets(entries, self.metric, self.read)
+        ranked = [*self._on_the_picked_machine(self.main), *sorted(self.main, key=lambda entry: -entry.speed)]
+        shown = set(list(dict.fromkeys([*(it.result.source.machine for it in ranked), *machines]))[:_FEW_MACHINES])
+        sheets = brief_sheets([it for it in entries if it.result.source.machine in shown], self.metric, self.read)
+        sheets[-1].reasons.append(f"`flopgrid matrix --verbose` has all {len(machines):,} devices")
+        return sheets
+
     def sheets(self, verbose: bool = False) -> list[Sheet]:
         if not verbose:
-            return brief_sheets(self.entries, self.metric, self.read)
+            return self.first_sheets(self.entries)
         return [*full_sheets(self.entries, self.metric, self.read), *expected_sheets(self.expected)]
 
     def output(self, verbose: bool = False) -> Output:

@@ -58,7 +58,7 @@ def median_interval(values: Sequence[float]) -> Interval:
 
 def round_times(rounds: Sequence[Sequence[float]]) -> list[float | None]:
     """The round is the unit: samples taken in a row are not independent."""
-    return [statistics.median(samples) if samples else None for samples in rounds]
+    return [samples[0] if len(samples) == 1 else statistics.median(samples) if samples else None for samples in rounds]
 
 
 def known(times: Times) -> list[float]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -97,6 +97,7 @@ def _case(stored: bytes) -> tuple[Case, bool]:
     return _CASES.setdefault(case, case), is_old
 
 
+@cache
 def _check_device(name: str) -> None:
     if name != IMPORTED and name.partition(":")[0] not in device_kinds():
         raise _UnknownError(f"the device {name!r}")
@@ -124,7 +125,7 @@ def _lines(path: Path, decode: Callable[[bytes], T], warn: Warn) -> list[T]:
     records: list[T] = []
     skipped: dict[str, list[int]] = {}  # the lines' numbers, by what is wrong with them
     try:
-        with path.open("rb") as file:
+        with path.open("rb", buffering=1 << 18) as file:  # with the default, reading takes four times as long
             for number, line in enumerate(file, 1):
                 try:
                     records.append(decode(line))
@@ -186,6 +187,7 @@ def find_runs(paths: Iterable[Path]) -> list[Path]:
         for folder, below, files in os.walk(path.parent if path.name in (MANIFEST, CELLS) else path):
             below[:] = sorted(name for name in below if not name.startswith("."))
             if MANIFEST in files or CELLS in files:
+                below[:] = [name for name in below if name not in ("pins", "logs")]
                 folders.setdefault(Path(folder).resolve(), Path(folder))
     return list(folders.values())
 

@@ -6,6 +6,7 @@ like format2.py, and a fixture of the old one.
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Literal
 
 import msgspec
@@ -207,4 +208,4 @@ def unpack_rounds(raw: msgspec.Raw) -> list[list[float]]:
         rounds = _ROUNDS.decode(raw)
     except msgspec.DecodeError:
         return []
-    return rounds if any(rounds) and all(min(samples) > 0 for samples in rounds if samples) else []
+    return rounds if min(chain.from_iterable(rounds), default=0) > 0 else []

@@ -52,7 +52,8 @@ def _expectation(entry: Entry) -> Expectation | None:
 
 
 def expectations(entries: list[Entry]) -> dict[Entry, Expectation]:
-    return {entry: found for entry in entries if (found := _expectation(entry))}
+    on_cards = (entry for entry in entries if not entry.result.source.machine.is_host)
+    return {entry: found for entry in on_cards if (found := _expectation(entry))}
 
 
 def far_below(found: dict[Entry, Expectation]) -> dict[Machine, dict[str, float]]:
