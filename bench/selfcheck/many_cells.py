@@ -43,6 +43,7 @@ def repeat(folder: Path, count: int) -> None:
 
 def measure(*words: str | Path) -> tuple[float, float]:
     """Seconds, and peak memory in GB."""
+    os.sync()  # or the writing of the copies is timed too
     start = time.monotonic()
     process = subprocess.Popen([sys.executable, "-m", "flopgrid", *words], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)

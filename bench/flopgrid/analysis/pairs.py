@@ -164,14 +164,14 @@ class Pairing:
         drift: float | None = None,
     ) -> Pairing:
         """`sides` is the runs of one folder, or of two."""
-        maker, unpaired, absent = TableMaker(), [], []
+        maker, unpaired, absent = TableMaker(), list[Result](), list[Result]()
         tables = [maker.table(runs) for runs in (_apart(*sides) if len(sides) > 1 else sides)]
         if len(tables) == 1:
             pairs = _pairs_within(tables[0], baseline)
             why = "no case was measured for two contenders. Race two, or name two runs"
         else:
             pairs = _pairs_between(tables[0].standing, _last_words(tables[1]))
-            unpaired, absent = _without_a_pair(*tables, pairs)
+            unpaired, absent = _without_a_pair(tables[0], tables[1], pairs)
             why = "the two runs share no measured case for any framework and device"
         if not any((a.speed and b.speed) or is_lost(a, b) for a, b in pairs):
             raise UsageError(f"there is nothing to compare: {why}")
