@@ -59,7 +59,7 @@ def prune(parser: argparse.ArgumentParser) -> options.Execute:
 
 def _prune(args: argparse.Namespace) -> int:
     from flopgrid.display.output import print_lines
-    from flopgrid.runtimes.choose import kept_by_runtimes
+    from flopgrid.runtimes.disk import kept_by_runtimes
 
     found, removed = kept_by_runtimes(), []
     for kept in (kept for its in found.values() for kept in its if kept.is_stale):

@@ -23,7 +23,8 @@ from flopgrid.errors import UnavailableError
 from flopgrid.measure.plan import plan_device
 from flopgrid.runtimes import environment
 from flopgrid.runtimes.base import Runtime
-from flopgrid.runtimes.choose import choose_runtime, kept_by_runtimes
+from flopgrid.runtimes.choose import choose_runtime
+from flopgrid.runtimes.disk import kept_by_runtimes
 from flopgrid.runtimes.own_python import runtime_for
 from flopgrid.runtimes.venv import VenvRuntime
 from flopgrid.spec.keys import Spec

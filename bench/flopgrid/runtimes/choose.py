@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-
 from flopgrid.devices.system import System
 from flopgrid.errors import Say, UnavailableError
 from flopgrid.runtimes.base import Runtime
 from flopgrid.runtimes.current import CurrentRuntime
-from flopgrid.runtimes.leftovers import Kept, venvs
 from flopgrid.runtimes.venv import VenvRuntime
 
 
@@ -37,13 +34,3 @@ def choose_runtime(name: str, base: str | None, say: Say, dry_run: bool = False)
         raise UnavailableError(f"{why}. Start one or set DOCKER_HOST, or use RUNTIME=venv")
     say(f"{why[0].upper()}{why[1:]}: using one venv per framework.")
     return VenvRuntime(say)
-
-
-def kept_by_runtimes() -> dict[str, list[Kept]]:
-    """The venvs; and the images, where there is a Docker SDK and an engine answers."""
-    found = {"venvs": list(venvs())}
-    with contextlib.suppress(ImportError, UnavailableError):
-        from flopgrid.runtimes import engine, image_leftovers
-
-        found["images"] = list(image_leftovers.built_images(engine.connect()))
-    return found
