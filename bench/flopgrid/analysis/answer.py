@@ -72,7 +72,7 @@ def _exceptions(pick: Outcome, entries: list[Entry]) -> list[Outcome]:
     return [
         outcome
         for outcome in outcomes([entry for entry in entries if entry.result.source.machine is picked.source.machine])
-        if outcome.verdict == "faster" and outcome.lead >= 1 + WORTH_CHANGING
         if (result := outcome.leader.result).work.precision == picked.work.precision and result.work.unit != "GB/s"
         if {result.source.contender} != names
+        if outcome.verdict == "faster" and outcome.lead >= 1 + WORTH_CHANGING
     ]

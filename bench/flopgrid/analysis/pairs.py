@@ -194,9 +194,9 @@ class Pairing:
     def gate(self, limit: float) -> Gate:
         slower, unproven = [], []
         for found in self.comparisons:
-            is_slower = compare(found.a, found.b, min(self.margin, limit), self.drift).verdict == "slower"
+            at_limit = found if limit >= self.margin else compare(found.a, found.b, limit, self.drift)
             is_spoilt = found.doubt not in (None, Doubt.ONE_PROCESS) or found.a.crowded or found.b.crowded
-            if is_slower and 1 / found.ratio.value - 1 > limit:
+            if at_limit.verdict == "slower" and 1 / found.ratio.value - 1 > limit:
                 slower.append(found)
             elif is_spoilt or 1 / found.ratio.low - 1 > limit:
                 unproven.append(found)

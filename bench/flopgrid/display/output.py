@@ -40,17 +40,17 @@ class Output:
         """Gives the exit code."""
         if self.why_empty:
             raise UsageError(self.why_empty)
-        is_data = form in ("csv", "json")
         for line in self.remarks:
             tell(line)
-        if is_data:
+        if form in ("csv", "json"):
             sys.stdout.write(self.export().csv() if form == "csv" else self.export().json())
-        elif form == "md":
+            for line in (*self.beside_data, *self.next_step):
+                tell(line)
+            return 0
+        if form == "md":
             sys.stdout.write(self.markdown())
         else:
             Terminal(sys.stdout).document(self.sheets(), *self.sentences())
-        for line in (*self.beside_data, *self.next_step) if is_data else ():
-            tell(line)
-        if self.next_step and not is_data:
+        if self.next_step:
             print_lines(self.next_step)
         return 0
