@@ -30,6 +30,7 @@ class Doubt(Enum):
     UNFINISHED = auto()
     TUNED = auto()  # one is the fastest of several calls, and the other has no such figure to set beside it
     CACHE = auto()  # only one kept its weights in a CPU's cache
+    NEW_VALUES = auto()  # only one was timed call by call, on new values
     CROWDED = auto()
     ONE_PROCESS = auto()  # a narrow lead on a CPU, which may be only the luck of a process
 
@@ -197,6 +198,8 @@ def _doubt(a: Result, b: Result) -> Doubt | None:
         copies = ((ours.cell.copies_of_b, theirs.cell.copies_of_b) for ours, theirs, _ in pairs)
         if any(min(pair) == 0 and max(pair) > 1 for pair in copies):
             return Doubt.CACHE
+    if a.work is b.work and any(ours.cell.new_values != theirs.cell.new_values for ours, theirs, _ in pairs):
+        return Doubt.NEW_VALUES
     if a.crowded or b.crowded:
         # Thread pools that lose a core collapse, and no two alike. Single threads that took turns lose equally.
         on_one_thread = a.source.environment.threads == b.source.environment.threads == 1

@@ -98,6 +98,7 @@ CELL_COLUMNS: dict[str, Callable[[Result], Value]] = {
     **_from("cell", "call best_gflops best_call tuned"),
     "power_limit_w": lambda result: result.source.environment.device.power_limit_w or None,
     "default_power_limit_w": lambda result: result.source.environment.device.default_power_limit_w or None,
+    **_from("cell", "new_values"),
 }
 
 

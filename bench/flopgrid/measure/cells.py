@@ -111,6 +111,7 @@ def _measured(location: Location, measurement: Measurement, median_s: float) -> 
     scale, support = median_s / statistics.median(times), limits.support(location.device, precision)
     ends = [median_s, *(scale * end for interval in _passes(measurement) for end in interval)]
     turns = list(filter(None, measurement.counted_turns))
+    used = [turn.timed.of_calls or turn.timed.usage for turn in turns]
     telling = filter(measurement.is_crowded, turns) if measurement.crowded else turns
     return replace(
         location.cell(measurement.planned),
@@ -130,6 +131,7 @@ def _measured(location: Location, measurement: Measurement, median_s: float) -> 
         rel_error=proof.rel_error,
         operands=facts.operands,
         copies_of_b=measurement.client.copies_of_b.get(measurement.case, 0),
+        new_values=facts.new_values,
         types=facts.types or PRECISIONS[precision].types,
         accuracy=proof.accuracy,
         arithmetic="emulated" if facts.emulation else support.arithmetic,
@@ -138,7 +140,7 @@ def _measured(location: Location, measurement: Measurement, median_s: float) -> 
         call=facts.call,
         tuned=bool(measurement.variant),
         drift=_drift(times),
-        busy_cores=round(sum(t.timed.usage.own_s for t in turns) / sum(t.timed.usage.wall_s for t in turns), 2),
+        busy_cores=round(sum(usage.own_s for usage in used) / sum(usage.wall_s for usage in used), 2),
         other_cores=_typical(turn.other_cores for turn in telling),
         watts=_typical(turn.timed.card.watts for turn in turns if turn.timed.card),
         details=_details(measurement),

@@ -16,6 +16,7 @@ from flopgrid.errors import FlopgridError, UnavailableError
 from flopgrid.files import digest
 from flopgrid.measure import rotation
 from flopgrid.measure.connection import Connection, LostError
+from flopgrid.measure.yardstick import YARDSTICK
 from flopgrid.model.messages import Prepare, Prepared, Reply, Request, Started
 from flopgrid.model.outcomes import MissingError, NoSpeedError
 from flopgrid.runtimes import environment
@@ -190,6 +191,7 @@ class Client:
             slot=slot,
             pilot=pilot,
             copies_of_b=0 if pilot else self.copies_of_b.get(case, 0),
+            new_values=self.spec.has_function and not pilot and self.name != YARDSTICK.name,
         )
 
     def prepare(self, order: Prepare) -> Prepared:

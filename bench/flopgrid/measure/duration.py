@@ -45,6 +45,13 @@ def _call_s(cell: PlannedCell, worker: WorkerPlan) -> float:
     return operation.flops / (_SHARE_OF_PEAK * peak.gflops if peak else guess) / 1e9
 
 
+def _host_s(cell: PlannedCell) -> float:
+    """To make one pair of operands, and to check their result."""
+    operation = cell.case.operation
+    values = operation.batch * (operation.m * operation.k + operation.k * operation.n + operation.m * operation.n)
+    return _VALUE_S * values * (1 if operation.flops else 1 / 2)
+
+
 def _timed(plan: DevicePlan, group: Group) -> Iterator[tuple[PlannedCell, float]]:
     """The cells that will get rounds, each with the time of its call."""
     workers = {worker.contender.name: worker for worker in plan.workers}
@@ -57,17 +64,16 @@ def fewest_rounds_s(plan: DevicePlan, group: Group) -> float:
     traits, seconds = kind_of(plan.device.kind).traits, 0.0
     for cell, call_s in _timed(plan, group):
         rounds = min(fewest_rounds(plan, group), plan.spec.rounds) if call_s < 1 else FEWEST_ROUNDS
-        seconds += (rounds + FEWEST_ROUNDS * cell.alternatives) * (traits.settle_s + 1.5 * max(call_s, traits.sample_s))
+        turn_s = traits.settle_s + 1.5 * max(call_s, traits.sample_s) + plan.spec.has_function * _host_s(cell)
+        seconds += (rounds + FEWEST_ROUNDS * cell.alternatives) * turn_s
     return seconds
 
 
 def _preparing_s(plan: DevicePlan, group: Group) -> float:
     building_s, seconds = _CALL_S if kind_of(plan.device.kind).traits.is_host else _COMPILED_CALL_S, 0.0
     for cell, call_s in _timed(plan, group):
-        operation = cell.case.operation
-        values = operation.batch * (operation.m * operation.k + operation.k * operation.n + operation.m * operation.n)
-        host_s = _VALUE_S * values * (1 if operation.flops else 1 / 2) / group.at_once
-        seconds += (_MODEL_S if operation.model else host_s) + (1 + cell.alternatives) * (building_s + 2 * call_s)
+        host_s = _MODEL_S if cell.case.operation.model else _host_s(cell) / group.at_once
+        seconds += host_s + (1 + cell.alternatives) * (building_s + 2 * call_s)
     return seconds
 
 

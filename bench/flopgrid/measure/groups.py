@@ -78,9 +78,7 @@ class _Packer:
         has_yardstick = False
         if self.reference and any(yardstick.has_yardstick(cell.case.operation) for cell in cells):
             has_yardstick = not self.memory.shortfall([*cells, YARDSTICK_CELL], [*self.alive, self.reference])
-        is_audited = any(cell.contender.function for cell in cells)  # such a check compares times
-        at_once = 1 if is_audited else self.memory.at_once(cells, self.alive)
-        return Group(cells, schedule, has_yardstick, at_once)
+        return Group(cells, schedule, has_yardstick, self.memory.at_once(cells, self.alive))
 
     def groups(self, cells: list[PlannedCell]) -> Iterator[Group]:
         """The precisions of one shape stay together if they fit, and so do the contenders of one case."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import random
 import statistics
 from collections.abc import Iterator
 from dataclasses import replace
@@ -48,6 +49,7 @@ class Measurement(Runner):
         self._proven = 0  # how many rounds came before its last check
         self._expected_s = 0.0  # one call, as far as that is known
         self._neighbours = Neighbours()
+        self._seeds = random.Random(f"{client.spec.seed} {client.name} {self.case.title} {self.variant}")  # of its turns
         self._slot = client.new_slot()
         self._held_in: int | None = None  # which of the client's processes has its operands
         self._is_checked = True  # whether that process has checked its first result
@@ -128,7 +130,7 @@ class Measurement(Runner):
                 self._build()
             start = awake.now()
             is_short = max(self._expected_s, self.client.plan.kind.traits.sample_s) < _SHORT_SAMPLE_S
-            timed = self.client.ask(Turn(_SAMPLES if is_short else 1, self._slot))
+            timed = self.client.ask(Turn(_SAMPLES if is_short else 1, self._slot, self._seeds.getrandbits(62)))
             if min(timed.samples + timed.events) <= 0:
                 raise WrongResultError("a time of zero is far above this hardware's peak, so the timing is at fault")
             self.turns_s += awake.now() - start

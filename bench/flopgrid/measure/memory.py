@@ -40,6 +40,7 @@ class Memory:
         self.is_host = kind.traits.is_host
         self.copies = 2 * kind.cache_bytes(device)  # a runner's operands are copied until they outgrow the cache
         self.rotated = rotation.extra_bytes(device, spec)
+        self.new_values = spec.has_function  # then a turn holds another pair of operands
         self.host = USABLE * device.host_memory or math.inf
         self.device = spec.memory_gb * GB if spec.memory_gb else USABLE * device.memory or math.inf
 
@@ -53,10 +54,13 @@ class Memory:
         for_alternatives = need.alternatives + (0 if operation.layout else rotated) if cell.alternatives else 0
         return (need.held + rotated + for_alternatives) / self._devices(operation)
 
+    def _passing(self, operation: Operation) -> float:
+        need = operation.memory
+        return (need.passing + need.held * self.new_values) / self._devices(operation)
+
     def _need(self, cells: Sequence[Held], alive: int) -> float:
         """Of the device. On an accelerator every worker keeps what a call took in passing."""
-        operations = [cell.case.operation for cell in cells]
-        passing = max(operation.memory.passing / self._devices(operation) for operation in operations)
+        passing = max(self._passing(cell.case.operation) for cell in cells)
         return sum(map(self._held, cells)) + passing * (1 if self.is_host else max(1, min(alive, len(cells))))
 
     def _devices(self, operation: Operation) -> int:

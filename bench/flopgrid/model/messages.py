@@ -106,6 +106,7 @@ class Facts:
     flops: float = 0  # of one call, where only the worker can count them
     types: str = ""  # where they are not the precision's own
     emulation: str = ""  # how it is computed, where the framework does not use the hardware's instructions
+    new_values: bool = False  # whether every timed call has its own, and is checked
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,7 @@ class Prepare(Computation, Request[Prepared]):
     slot: int = 0  # whatever it held is freed first. Slot 0 is for pilots: any Prepare frees it
     pilot: bool = False  # only a time is wanted, to predict a larger case from
     copies_of_b: int = 0  # that a product's calls take in turn. 0 leaves it to the device's cache_bytes
+    new_values: bool = False  # for every timed call of a product, which is then checked too
 
     def reply_type(self) -> type[Prepared]:
         return Prepared
@@ -178,12 +180,14 @@ class Timed:
     events: list[float]  # the same by the device's clock; empty if it has none
     usage: Usage
     card: CardState | None = None
+    of_calls: Usage | None = None  # the calls' share of `usage`, where the turn also made operands and checks
 
 
 @dataclass(frozen=True)
 class Turn(Request[Timed]):
-    samples: int
+    samples: int  # with new values, there is always one
     slot: int = 0
+    seed: int = 0  # of those values
 
     def reply_type(self) -> type[Timed]:
         return Timed

@@ -89,7 +89,12 @@ class Spec:
     yardstick: bool = key(
         True, values.switch, "on|off", "on a CPU, a reference product through which runs are compared (default: on)"
     )
-    seed: int = key(0, whole(0, 2**31 - 1), "N", "of the operands and the order of turns (default: 0)")
+    seed: int = key(0, whole(0, 2**31 - 1), "N", "of the operands and the turns (default: 0; with a function, new)")
+
+    @property
+    def has_function(self) -> bool:
+        """Whether a user's own kernel races. Every product is then timed on new values."""
+        return any(contender.function for contender in self.contenders)
 
     @property
     def notes(self) -> list[str]:

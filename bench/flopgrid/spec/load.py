@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -125,6 +126,8 @@ def load_spec(name: str | Path | None = None, say: Say = lambda text: None, /, *
         entered = contenders.vary(entered or default_contenders(spec), "threads", threads)
     contenders.check(entered)
     spec = replace(spec, contenders=entered)
+    if spec.has_function and "seed" not in settings:  # or it could keep results from one run to the next
+        spec = replace(spec, seed=random.SystemRandom().getrandbits(31))
     check_count(spec)
     # A flag may turn a spec file to other work, which some of its keys then do not concern.
     is_as_written = not (isinstance(name, str) and BUILT_IN.find(name)) and not _CHOOSE_THE_WORK & set(overrides)

@@ -150,6 +150,7 @@ class Cell(msgspec.Struct, omit_defaults=True, gc=False):
     rel_error: float | None = None  # in the Frobenius norm, against float64 on the same operands
     operands: str = ""  # their checksum
     copies_of_b: int = 0  # that the calls of a step's thin product took in turn, on a CPU
+    new_values: bool = False  # every timed call had its own, and was timed by itself
     types: str = ""  # of the inputs, the sums and the output
     accuracy: str = ""  # for float32 that may be rounded, the precision that its error points to
     arithmetic: str = ""  # native, emulated or unknown

@@ -1,4 +1,4 @@
-"""Catches a framework's own call that keeps its results. A user's function gets the stricter trials of audit.py."""
+"""Catches a call that keeps its results, which a loop on one pair of operands would reward."""
 
 from __future__ import annotations
 
@@ -18,17 +18,17 @@ from .timing import Loop
 
 _QUICKER = 3  # no cache of the hardware's tells apart two calls whose operands were both just written
 _PAIRS = 16  # one quick call on new values ends the trial, and a crowded machine does not delay this many
-_RANDOM = random.SystemRandom()
 
 
 class Challenge:
     """Calls the timed kernel with other values in A, which is given as it is stored."""
 
-    def __init__(self, backend: Backend, loop: Loop, precision: Precision, a: Operand) -> None:
+    def __init__(self, backend: Backend, loop: Loop, precision: Precision, a: Operand, seed: int) -> None:
         self.backend = backend
         self.loop = loop
         self.precision = precision
         self.a = a
+        self.random = random.Random(seed)
         self.overwritten = False
 
     def _call_with(self, a: Operand) -> tuple[Any, float]:
@@ -61,8 +61,8 @@ class Challenge:
         """A lone call is often slower than the loop's, so this sets lone calls beside each other, in random order."""
         new: list[float] = []
         known: list[float] = []
-        seed = _RANDOM.getrandbits(62)
-        for is_new in (True, *_RANDOM.sample([True, False] * _PAIRS, 2 * _PAIRS)):
+        seed = self.random.getrandbits(62)
+        for is_new in (True, *self.random.sample([True, False] * _PAIRS, 2 * _PAIRS)):
             seed += is_new
             seconds = self._call_with(self.a.redrawn(seed))[1]
             if is_new and self._explains_the_loop(seconds):

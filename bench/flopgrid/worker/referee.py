@@ -33,21 +33,20 @@ class Referee:
         if not order.pilot:  # a wrong scale of B spoils a column, which the checks of rows would hardly see
             self.reference = Reference(a.meant(), b.meant(), order.seed, columns=b.scales is not None)
 
-    def error_of(self, values: Array) -> float:
+    def proof_of(self, values: Array) -> Proof:
         assert self.reference is not None
-        output = NUMBERS[self.precision.output]
+        precision, output = self.precision, NUMBERS[self.precision.output]
         spacing = 0 if output.is_integer else output.smallest * 2.0 ** (1 - output.bits)
-        return self.reference.check(values, self.precision.tolerance(self.order.k), spacing)
-
-    def prove(self, result: Any) -> Proof:
-        if self.reference is None:
-            return Proof()
-        precision = self.precision
-        read_back(self.backend, result, precision.output)
         try:
-            error = self.error_of(self.backend.fetch(result))
+            error = self.reference.check(values, precision.tolerance(self.order.k), spacing)
         except WrongResultError as wrong:
             raise WrongResultError(f"the {precision.name} product failed its check: {wrong}") from None
         if precision.float32_mode is Float32Mode.STRICT:
             return Proof(error)
         return Proof(error, accuracy_class(error, self.order.k))
+
+    def prove(self, result: Any) -> Proof:
+        if self.reference is None:
+            return Proof()
+        read_back(self.backend, result, self.precision.output)
+        return self.proof_of(self.backend.fetch(result))

@@ -109,9 +109,9 @@ class Server:
             first_call_s=loop.first_call_s,
             compile_s=max(0.0, loop.first_call_s - loop.call_s) if job.compiled else None,
             call_s=loop.call_s,
-            calls=loop.calls,
+            calls=(job.fresh or loop).calls,
             # A device's clock follows one stream, and a user's kernel may work on another.
-            has_events=not self.backend.function and loop.backend.start_events() is not None,
+            has_events=not job.fresh and loop.backend.start_events() is not None,
             is_checked=job.first_check is None,
         )
 
@@ -124,12 +124,18 @@ class Server:
         return held.job
 
     def turn(self, request: Turn) -> Timed:
-        loop, meter = self._job(request.slot).loop, process.Meter(self.cpus)
-        loop.settle()
-        events: list[float] = []
-        samples = [loop.time(loop.calls, events) for _ in range(request.samples)]
+        job, meter = self._job(request.slot), process.Meter(self.cpus)
+        loop, of_calls, events = job.loop, None, list[float]()
+        if job.fresh:
+            seconds, of_calls = job.fresh.sample(request.seed)
+            samples = [seconds]
+            if self.monitor:  # the card was idle during the checks
+                loop.settle()
+        else:
+            loop.settle()
+            samples = [loop.time(loop.calls, events) for _ in range(request.samples)]
         card = self.monitor.state() if self.monitor else None  # at once, while it still shows this load
-        return Timed(samples, events, meter.read(), card)
+        return Timed(samples, events, meter.read(), card, of_calls)
 
     def finish(self, request: Finish) -> Finished:
         job = self._job(request.slot)

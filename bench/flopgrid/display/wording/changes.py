@@ -18,6 +18,7 @@ _DOUBTS = {
     Doubt.UNFINISHED: "not finished",
     Doubt.TUNED: "tuned",
     Doubt.CACHE: "timed with its weights in the cache",
+    Doubt.NEW_VALUES: "timed on new values",
     Doubt.CROWDED: "crowded",
     Doubt.ONE_PROCESS: "timed in only one process, which may be an unlucky one,",
 }
@@ -41,6 +42,8 @@ def differences(pairing: Pairing) -> list[str]:
         lines.append("One run's cells are tuned, so they are set against the other's fastest calls.")
     if any(it.doubt is Doubt.CACHE for it in found):
         lines.append("Only one run kept a step's weights out of the CPU's cache, so those verdicts are unclear.")
+    if any(it.doubt is Doubt.NEW_VALUES for it in found):
+        lines.append("Only one run timed each call on new values, as beside a function, so those verdicts are unclear.")
     return [*machines, *(lines or ["The two runs' environments are the same."])]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -172,6 +173,10 @@ class Backend(ABC):
     def peek(self, result: Tensor) -> Array:
         """The last element, which no framework can bring to the host before it is computed."""
         return self.fetch(result[(slice(-1, None),) * len(result.shape)])
+
+    def checking(self) -> AbstractContextManager[Any]:
+        """For checks between timed calls. They may leave no thread spinning."""
+        return nullcontext()
 
     def upload(self, values: Array) -> Tensor:
         return self.place(values, "float32")

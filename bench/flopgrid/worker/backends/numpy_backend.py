@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -22,16 +23,26 @@ class NumpyBackend(Backend):
     modules: dict[str, Any] = {"np": np}  # noqa: RUF012
     xp = "np"
 
-    def describe(self) -> Description:
-        try:
+    def __init__(self, config: Start) -> None:
+        super().__init__(config)
+        self.blas: Any = None  # found now, before a user's function can load another
+        with contextlib.suppress(ImportError, AttributeError):  # a user's own environment may lack it, or have it old
             import threadpoolctl
 
-            pools = [p for p in threadpoolctl.threadpool_info() if p["user_api"] == "blas"]
-            library = f"{pools[0]['internal_api']} {pools[0]['version']} {pools[0].get('architecture', '')}".strip()
-        except (ImportError, IndexError):  # Apple's Accelerate has no pool to inspect
+            self.blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+    def describe(self) -> Description:
+        if self.blas:
+            pool = self.blas.info()[0]
+            library = f"{pool['internal_api']} {pool['version']} {pool.get('architecture', '')}".strip()
+        else:  # Apple's Accelerate has no pool to inspect
             build: Any = getattr(np.__config__, "CONFIG", {})
             library = build.get("Build Dependencies", {}).get("blas", {}).get("name", "unknown")
         return Description(np.__version__, library, "cpu")
+
+    def checking(self) -> contextlib.AbstractContextManager[Any]:
+        """The checks use NumPy's pool too, and a user's function may have a pool of its own."""
+        return self.blas.limit(limits=1) if self.blas else super().checking()  # type: ignore[no-any-return]
 
     def numpy_type(self, dtype: str) -> Any:
         return dtype if hasattr(np, dtype) else None

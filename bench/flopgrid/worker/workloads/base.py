@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flopgrid.model.messages import Facts, Proof
 from flopgrid.model.outcomes import WrongResultError
 
 from ..backends.base import Backend
 from ..timing import Loop
+
+if TYPE_CHECKING:
+    from ..fresh import FreshCalls
 
 
 @dataclass
@@ -23,6 +26,7 @@ class Job:
     first_check: Callable[[], Proof] | None = None  # in place of `check`, once. Without it, the workload has made that
     close: Callable[[], None] = lambda: None
     awaited: bool = True  # False where the result is a host array, which cannot be pending
+    fresh: FreshCalls | None = None  # takes the samples in place of the loop
 
 
 def read_back(backend: Backend, result: Any, dtype: str) -> None:

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from flopgrid.model.messages import Proof
-from flopgrid.model.outcomes import UnsupportedError, WrongResultError, one_line
+from flopgrid.model.outcomes import UnsupportedError, one_line
 
-from ..audit import Audit
 from ..backends.base import Backend, Kernel, Kernels, Product
-from ..referee import Referee
+from ..fresh import require_plain
 from ..timing import Loop
 
 
@@ -30,31 +28,14 @@ def call(backend: Backend, product: Product) -> tuple[str, Kernel]:
     return line, backend.in_order(by_layout[product.layout])
 
 
-def _checked(referee: Referee, loop: Loop, layout: str) -> Proof:
-    try:
-        return referee.prove(loop.result)
-    except WrongResultError:
-        Audit(referee.backend, referee.order, loop, layout).require_unaltered()  # which would be the cause
-        raise
-
-
-def audited(referee: Referee, loop: Loop, layout: str) -> Proof:
-    proof = _checked(referee, loop, layout)
-    Audit(referee.backend, referee.order, loop, layout).run()
-    return proof
-
-
-def proven_loop(referee: Referee, call: Kernel, pairs: Sequence[tuple[Any, Any]], layout: str) -> Loop:
+def loop(backend: Backend, call: Kernel, pairs: Sequence[tuple[Any, Any]]) -> Loop:
     def first_call(a: Any, b: Any) -> Any:
-        # A subclass could put its work off until it is read.
-        if type(result := call(a, b)) is not type(a):
-            raise WrongResultError(f"it returned {type(result).__name__}, and was given {type(a).__name__}")
+        require_plain(result := call(a, b), a)
         return result
 
     try:
-        loop = Loop(referee.backend, first_call, pairs)
+        made = Loop(backend, first_call, pairs)
     except NotImplementedError as error:
         raise UnsupportedError(one_line(error) or "the function does not implement it") from None
-    loop.call = call
-    _checked(referee, loop, layout)
-    return loop
+    made.call = call
+    return made

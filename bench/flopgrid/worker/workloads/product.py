@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from ..backends.base import Backend, Kernel, Product
 from ..chain import Chain
 from ..challenge import Challenge
 from ..code import joined
+from ..fresh import FreshCalls
 from ..placed import Placed
 from ..referee import require_tf32_used
 from ..replay import ReplayLoop
@@ -66,6 +67,7 @@ def _variants(backend: Backend, order: Prepare) -> list[Variant]:
         backend.can_record
         and plain.kernel_name == "eager"
         and order.depth == 1
+        and not order.new_values
         and product.flops < replay.LONGEST_FLOPS
     ):
         alternatives.append(replace(plain, line=f"{plain.line}  # replayed from a CUDA graph", replayed=True))
@@ -101,41 +103,36 @@ def _loop(backend: Backend, variant: Variant, placed: Placed) -> Loop:
         judge.follow(variant.kernel, pairs[0], *map(replace, placed.on_host))
         return loop
     if backend.function:
-        return own_function.proven_loop(judge, variant.kernel, pairs, variant.layout)
+        return own_function.loop(backend, variant.kernel, pairs)
     if variant.replayed:
         return ReplayLoop(backend, variant.kernel, pairs)
     return Loop(backend, variant.kernel, pairs, in_turn=placed.in_turn(variant.layout))
 
 
 def _job(backend: Backend, order: Prepare, variant: Variant, placed: Placed, facts: Facts) -> Job:
-    judge = placed.set_up(variant.layout)
+    placed.set_up(variant.layout)
     loop, is_compiled = _loop(backend, variant, placed), not variant.kernel_name.startswith(("eager", "function"))
     loop.warm_up(is_compiled or bool(backend.function))
+    fresh = FreshCalls(loop, order, variant.layout) if order.new_values and order.depth == 1 else None
 
     def check() -> Proof:
-        if backend.function and not isinstance(judge, Chain) and not order.pilot:
-            return own_function.audited(judge, loop, variant.layout)
-        return placed.judge.prove(loop.result)
+        return fresh.proof if fresh else placed.judge.prove(loop.result)
 
-    def first_check(challenge: Challenge | None) -> Proof:
+    def first_check() -> Proof:
+        if fresh:
+            fresh.sample(order.seed)
         proof = check()
         if challenge:
             challenge.run()
         require_tf32_used(placed.precision, [proof, *_proofs_on_more_operands(backend, order, variant)])
         return proof
 
-    facts = replace(facts, setup_s=placed.setup_s, operands=placed.fingerprint)
-    job = Job(loop, check, facts, is_compiled, large=placed.bytes * max(1, order.copies_of_b) > _LARGE_BYTES)
-    if order.pilot:
-        return job
-    if backend.function:  # its audit compares times, so it cannot wait for the other workers' checks
-        first_check(None)
-    elif loop.call_s < _SURELY_COMPUTED_S and not variant.replayed:
-        challenge = Challenge(backend, loop, placed.precision, placed.stored(0, variant.layout[0]))
-        job.first_check = partial(first_check, challenge)
-    else:
-        job.first_check = partial(first_check, None)
-    return job
+    challenge = None
+    if loop.call_s < _SURELY_COMPUTED_S and not variant.replayed:
+        challenge = Challenge(backend, loop, placed.precision, placed.stored(0, variant.layout[0]), order.seed)
+    facts = replace(facts, setup_s=placed.setup_s, operands="" if fresh else placed.fingerprint, new_values=bool(fresh))
+    is_large = placed.bytes * max(1, order.copies_of_b) > _LARGE_BYTES
+    return Job(loop, check, facts, is_compiled, is_large, None if order.pilot else first_check, fresh=fresh)
 
 
 def stage(backend: Backend, order: Prepare, with_alternatives: bool) -> Placed | None:
