@@ -14,7 +14,7 @@ Build = tuple[Contender | None, tuple[str, str] | None]  # a contender's setting
 def _build(source: Source, name: str) -> Build:
     """The version is not known of a contender that never started."""
     asked = next((found for found in source.run.manifest.spec.contenders if found.name == name), None)
-    settings = replace(asked or Contender(name, source.framework), name="", version=None, threads=None)
+    settings = replace(asked or Contender(name, source.framework), name="", version=None, threads=None, folder="")
     found = source.environment
     return settings, (found.version + found.source_hash, found.library) if found.version else None
 

@@ -16,6 +16,7 @@ from flopgrid.measure.peak import PeakRun
 from flopgrid.measure.progress import Progress
 from flopgrid.model.outcomes import FAULTS
 from flopgrid.model.precisions import PRECISIONS
+from flopgrid.spec.contenders import has_changed
 from flopgrid.spec.keys import Spec
 from flopgrid.spec.names import DEVICE, FRAMEWORK
 from flopgrid.store.read import Run, read_manifest, read_run
@@ -76,6 +77,11 @@ class Session:
                 f"way. It opens as it is. To measure it again: {invocation.command('reproduce', folder)}"
             )
         _require_known(run.manifest.spec, folder)
+        for function in dict.fromkeys(c.function for c in run.manifest.spec.contenders if has_changed(c)):
+            progress.say(
+                f"Warning: the files of {function} have changed since this run began, and it goes on with the stored "
+                "ones. To race them as they are now, start a new run."
+            )
         session = cls(run.manifest, progress, stored_pins(folder))
         session.earlier = run.cells
         return session

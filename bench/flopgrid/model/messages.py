@@ -72,7 +72,8 @@ class Start(Request[Started]):
     uuid: str = ""  # for NVML
     devices: int = 1  # the most that any case will use
     function: str = ""  # the user's own kernel, like kernels.py:name
-    sources: dict[str, str] = field(default_factory=dict)  # its files
+    sources: dict[str, str] = field(default_factory=dict)  # the text of its Python files
+    data: dict[str, str] = field(default_factory=dict)  # its other files, in base64
 
     def reply_type(self) -> type[Started]:
         return Started

@@ -57,6 +57,7 @@ class WorkerPlan:
             devices=self.devices,
             function=self.contender.function or "",
             sources=self.contender.sources,
+            data=self.contender.data,
         )
 
     @property

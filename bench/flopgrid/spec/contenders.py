@@ -32,7 +32,11 @@ class Contender:
     mode: str = "auto"
     env: dict[str, str] = field(default_factory=dict)
     function: str | None = None  # the user's own kernel, in place of the framework's
-    sources: dict[str, str] = field(default_factory=dict)  # the text of its files
+    files: tuple[str, ...] = ()  # that it needs, where the user names them
+    # These three are its `functions.Files`.
+    folder: str = ""
+    sources: dict[str, str] = field(default_factory=dict)
+    data: dict[str, str] = field(default_factory=dict)
     packages: tuple[str, ...] = ()  # installed beside the framework
     python: str | None = None  # the user's own environment
 
@@ -101,6 +105,7 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "mode": MODE,
     "env": _variables,
     "function": functions.reference,
+    "files": functions.patterns,
     "packages": _packages,
     "python": lambda value: str(values.path(value)),
 }
@@ -126,6 +131,8 @@ def from_table(table: object) -> Contender:
     for one, other in _EXCLUSIVE:
         if one in given and other in given:
             raise UsageError(f"a contender with {one} cannot have {other} too. Leave one out")
+    if contender.files and not contender.function:
+        raise UsageError("`files` are those of a `function`. Name one, or leave them out")
     if contender.function and "name" in given and FRAMEWORK.find(contender.name.partition("=")[0]):
         raise UsageError(f"{contender.function} may not be called {quoted(contender.name)}, as a framework is")
     return contender if "name" in given else _named(contender)
@@ -134,11 +141,23 @@ def from_table(table: object) -> Contender:
 def located(contender: Contender, folder: Path) -> Contender:
     """With its paths taken from `folder`, and its function's files read."""
     if contender.function:
-        contender = replace(contender, sources=functions.sources(contender.function, folder))
+        contender = replace(contender, **vars(functions.files_of(contender.function, contender.files, folder)))
     if python := contender.python:  # not resolved: a venv's interpreter is a link
         on_path = None if (folder / python).exists() else shutil.which(python)
         contender = replace(contender, python=on_path or str((folder / python).absolute()))
     return contender
+
+
+def has_changed(contender: Contender) -> bool:
+    """Whether its function's files are still where they were read, and now differ."""
+    if not (contender.function and contender.folder and Path(contender.folder).is_dir()):
+        return False
+    where, _, name = contender.function.rpartition(":")
+    try:
+        now = functions.files_of(f"{Path(where).name}:{name}", contender.files, Path(contender.folder))
+    except UsageError:
+        return True
+    return (now.sources, now.data) != (contender.sources, contender.data)
 
 
 def from_list(value: object) -> tuple[Contender, ...]:
@@ -182,6 +201,8 @@ def vary(contenders: tuple[Contender, ...], setting: str, choices: tuple[Any, ..
 def check(contenders: tuple[Contender, ...]) -> None:
     if len(contenders) > MAX_CONTENDERS:
         raise UsageError(f"{len(contenders)} contenders are too many: a run may have {MAX_CONTENDERS}")
+    if sum(len(text) for c in contenders for text in c.data.values()) * 3 / 4 > functions.MOST_BYTES:
+        raise UsageError(f"the functions' files are over {functions.MOST_BYTES // 10**6} MB in all. Race fewer at once")
     for name, count in Counter(c.name for c in contenders).items():
         if count > 1:
             raise UsageError(f"{count} contenders are called {quoted(name)}. Give each its own name")

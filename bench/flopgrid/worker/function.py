@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import importlib
-import importlib.abc
-import importlib.util
+import os
+import platform
+import re
 import sys
 import traceback
 from dataclasses import dataclass
@@ -13,26 +15,13 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+from flopgrid.model.messages import Start
 from flopgrid.model.outcomes import MissingError, one_line
 
+from .supervisor import SCRATCH
 
-class _Sources(importlib.abc.MetaPathFinder, importlib.abc.SourceLoader):  # type: ignore[misc]
-    """Imports from texts. Compilers such as Triton can still ask for a function's source."""
-
-    def __init__(self, files: dict[str, str]) -> None:
-        self.files = files
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
-        return importlib.util.spec_from_loader(name, self) if self.get_filename(name) in self.files else None
-
-    def get_filename(self, name: str) -> str:
-        stem = name.replace(".", "/")
-        return f"{stem}.py" if f"{stem}.py" in self.files else f"{stem}/__init__.py"
-
-    def get_data(self, path: str) -> bytes:
-        if path not in self.files:
-            raise FileNotFoundError(path)
-        return self.files[path].encode()
+# The function's file is a module of this package, so it may import relatively, and may have a library's name.
+_PACKAGE = "own_function"
 
 
 @dataclass(frozen=True)
@@ -41,22 +30,55 @@ class Function:
     source_hash: str  # the start of the SHA-256 of its files
 
 
-def load(reference: str, files: dict[str, str]) -> Function:
-    """`reference` is like kernels.py:name, which is then the first of `files`; or like module:name."""
-    where, _, name = reference.rpartition(":")
-    sys.meta_path.insert(0, _Sources(files))
+def _unpack(files: dict[str, bytes]) -> Path:
+    """Into a folder that is then the working one, and first on the path."""
+    folder = Path(os.environ[SCRATCH]) / _PACKAGE
+    for name, content in files.items():
+        if folder.resolve() not in (path := folder / name).resolve().parents:
+            raise MissingError(f"its file {name} is outside its folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        path.chmod(0o700)  # it may be a program
+    os.chdir(folder)
+    sys.path[:0] = [str(folder), str(folder.parent)]
+    importlib.invalidate_caches()
+    return folder
+
+
+def _importable(file: Path) -> str:
+    name = re.sub(r"\W", "_", file.stem)
+    file.replace(file.with_name(f"{name}.py"))
+    return _PACKAGE if name == "__init__" else f"{_PACKAGE}.{name}"
+
+
+def remedy(error: BaseException, config: Start) -> str:
+    """For a function that lacks something. It continues a sentence."""
+    if isinstance(error, ModuleNotFoundError):
+        module = (error.name or "").rpartition(".")[2]
+        if built := next((name for name in config.data if Path(name).name.startswith(f"{module}.")), None):
+            here = f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
+            return f". {built} was not built for the worker's {here}. Build it for that, or name your `python`"
+        return ". Add it to the contender's `packages`, or if it is your own, to its `files`"
+    if isinstance(error, FileNotFoundError) or re.search("No such file|not found", str(error)):
+        return ". A file of your own must be in the function's folder, and be named in the contender's `files`"
+    return ""
+
+
+def load(config: Start) -> Function:
+    """Its reference is like kernels.py:name, which is then the first of its sources; or like module:name."""
+    where, _, name = config.function.rpartition(":")
+    files = {path: text.encode() for path, text in config.sources.items()}
+    files.update({path: base64.b64decode(text) for path, text in config.data.items()})
+    folder = _unpack(files) if files else Path()
     try:
-        if where.endswith(".py"):
-            where = next(iter(files)).removesuffix(".py")
-            sys.modules.pop(where, None)  # the user's file may be called like a module that is loaded already
-        module = importlib.import_module(where)
+        module = importlib.import_module(_importable(folder / next(iter(files))) if where.endswith(".py") else where)
         call = reduce(getattr, name.split("."), module)
     except (Exception, SystemExit) as error:
         traceback.print_exc()
-        hint = ". Add it to the contender's `packages`" if isinstance(error, ModuleNotFoundError) else ""
-        raise MissingError(f"{reference} cannot be loaded: {type(error).__name__}: {one_line(error)}{hint}") from None
+        said = f"{type(error).__name__}: {one_line(error)}"
+        raise MissingError(f"{config.function} cannot be loaded: {said}{remedy(error, config)}") from None
     if not callable(call):
-        raise MissingError(f"{reference} is not a function")
+        raise MissingError(f"{config.function} is not a function")
     installed = getattr(module, "__file__", None)
-    source = "".join(files.values()).encode() if files or not installed else Path(installed).read_bytes()
+    source = b"".join(files.values()) if files or not installed else Path(installed).read_bytes()
     return Function(call, hashlib.sha256(source).hexdigest()[:12])

@@ -11,11 +11,12 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from flopgrid.model.messages import Usage
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 def _libc(name: str, *arguments: int) -> None:
@@ -36,6 +37,27 @@ def before_imports() -> None:
         os.sched_setaffinity(0, wanted)
     if os.environ.get("FLOPGRID_FRAMEWORK") != "numpy":
         _load_numpy_without_a_pool()
+
+
+def adopt_orphans() -> None:
+    """Whatever a child starts, in any group or session, becomes this process's own child once its parent is gone."""
+    _libc("prctl", _PR_SET_CHILD_SUBREAPER, 1)
+
+
+def _children() -> Iterator[int]:
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):  # it has just ended
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                yield int(stat.parent.name)
+
+
+def kill_children() -> None:
+    """And then their children, as those are adopted."""
+    with contextlib.suppress(OSError):
+        while children := list(_children()):
+            for child in children:
+                os.kill(child, signal.SIGKILL)
+                os.waitpid(child, 0)
 
 
 def _load_numpy_without_a_pool() -> None:

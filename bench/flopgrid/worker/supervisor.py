@@ -9,13 +9,18 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from typing import NoReturn
 
+from . import process
+
+SCRATCH = "FLOPGRID_SCRATCH"  # the variable that names a folder which lasts as long as the worker
 CAN_FREEZE = hasattr(signal, "SIGSTOP")
 WATCH_S = 0.5
 SPIN_S = 0.15  # where freezing is impossible, wait until idle pools stop spinning: OpenBLAS takes about 0.11 s
@@ -23,6 +28,8 @@ SPIN_S = 0.15  # where freezing is impossible, wait until idle pools stop spinni
 
 class Supervisor:
     def __init__(self, command: list[str]) -> None:
+        self.scratch = os.environ[SCRATCH] = tempfile.mkdtemp(prefix="flopgrid-")
+        process.adopt_orphans()
         # A group of its own in our session: should we be killed, the kernel hangs up on a frozen orphaned group.
         self.child = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, preexec_fn=os.setpgrp if CAN_FREEZE else None
@@ -41,6 +48,8 @@ class Supervisor:
             else:
                 self.child.kill()
             code = self.child.wait()
+            process.kill_children()
+            shutil.rmtree(self.scratch, ignore_errors=True)
             if report:
                 self.tell(json.dumps({"died": code}).encode() + b"\n")
             os._exit(0)

@@ -17,7 +17,7 @@ _OUT_OF_MEMORY = ("out of memory", "outofmemory", "resource_exhausted", "resourc
 def load(config: Start) -> Backend:
     backend: Backend = importlib.import_module(f".{config.backend}_backend", __name__).create(config)
     if config.function:
-        backend.function = function.load(config.function, config.sources)
+        backend.function = function.load(config)
     # The way in for planted faults: the tests and the self-check prove with it that the checks can fail.
     if plant := os.environ.get("FLOPGRID_PLANT"):
         runpy.run_path(plant)["plant"](backend)

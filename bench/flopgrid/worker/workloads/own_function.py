@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
-from flopgrid.model.outcomes import UnsupportedError, one_line
+from flopgrid.model.outcomes import MissingError, UnsupportedError, one_line
 
 from ..backends.base import Backend, Kernel, Kernels, Product
 from ..fresh import require_plain
+from ..function import remedy
 from ..timing import Loop
 
 
@@ -37,5 +39,8 @@ def loop(backend: Backend, call: Kernel, pairs: Sequence[tuple[Any, Any]]) -> Lo
         made = Loop(backend, first_call, pairs)
     except NotImplementedError as error:
         raise UnsupportedError(one_line(error) or "the function does not implement it") from None
+    except (ImportError, OSError) as error:  # it may load what it needs only now
+        traceback.print_exc()
+        raise MissingError(f"{type(error).__name__}: {one_line(error)}{remedy(error, backend.config)}") from None
     made.call = call
     return made
