@@ -58,7 +58,10 @@ def for_others(typed: str) -> str:
     """A command as it can be shared: with no folder of this machine, and nothing that says where the run was kept."""
     if typed.startswith("flopgrid."):  # a call from Python
         return "'".join(map(without_folders, typed.split("'")))
-    words = shlex.split(typed)
+    try:
+        words = shlex.split(typed)
+    except ValueError:  # a stored one, with a quote left open
+        words = typed.split()
     words = words[2:] if words[1:3] == ["-m", "flopgrid"] else words
     kept = (
         without_folders(word)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Literal
 
 from flopgrid.analysis.table import table_of
@@ -72,7 +73,7 @@ def _plan_lines(host: HostRun, device_plan: DevicePlan) -> list[str]:
         assert host.runtime is not None
         runtime = runtime_for(plan, host.runtime)
         lines.append(f"  {plan.contender.name}: {runtime.state(plan)}")
-        lines += [f"    {line}" for line in runtime.describe(plan)]
+        lines += [f"    {line}" for line in runtime.describe(replace(plan, contender=plan.contender.without_secrets()))]
     return lines
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
 import shlex
 from itertools import product
@@ -18,6 +19,7 @@ from flopgrid.display.remarks import tell
 from flopgrid.errors import UsageError
 from flopgrid.inputs import values
 from flopgrid.invocation import command
+from flopgrid.redaction import is_secret
 from flopgrid.spec.keys import Spec
 
 if TYPE_CHECKING:
@@ -94,8 +96,10 @@ def _resume(folder: Path, args: argparse.Namespace) -> int:
     if options.spec_options(args) or args.spec or args.partition or args.constraint or args.nodes:
         raise UsageError("--resume goes on with the stored jobs and spec. Only --time can be changed")
     submission = Submission.read(folder)
-    waiting = [standing.job for standing in submission.standings(folder) if standing.wants_resuming]
-    for job in waiting:
+    waiting = [standing for standing in submission.standings(folder) if standing.wants_resuming]
+    for standing in waiting:
+        standing.run.manifest.spec.with_secrets()  # or the job would wait in the queue only to find one missing
+    for job in (standing.job for standing in waiting):
         if args.time:
             job.options = [*(word for word in job.options if not word.startswith("--time=")), f"--time={args.time}"]
         if not args.dry_run:
@@ -135,6 +139,8 @@ def _submit(args: argparse.Namespace) -> int:
         manifest = new_manifest(args.command, spec, "run", runtime, base, (Host(platform=platform),))
         RunWriter.create(folder / job.name, manifest)
     submission.save(folder)
+    for contender in spec.contenders:  # a job inherits these, and finds its secrets there
+        os.environ.update({name: value for name, value in contender.env.items() if is_secret(name, value)})
     for job in submission.jobs:
         submission.send(folder, job)
         tell(f"{job.name}: job {job.id}")

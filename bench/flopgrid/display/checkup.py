@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,6 +22,7 @@ from flopgrid.display.terminal import wrap
 from flopgrid.display.wording.words import with_unit
 from flopgrid.errors import UnavailableError
 from flopgrid.measure.plan import plan_device
+from flopgrid.redaction import redacted
 from flopgrid.runtimes import environment
 from flopgrid.runtimes.base import Runtime
 from flopgrid.runtimes.choose import choose_runtime
@@ -166,4 +168,4 @@ def attachment(run: Run, printed: list[str]) -> str:
         ]
     for log in sorted(run.folder.glob("logs/*")):
         lines += ["", f"== {log.name}", *_tail(log, _ATTACHED_LOG_LINES)]
-    return "\n".join(map(escape.terminal, lines)).replace(f"{Path.home()}/", "~/") + "\n"
+    return redacted("\n".join(map(escape.terminal, lines)), os.environ).replace(f"{Path.home()}/", "~/") + "\n"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 from functools import cache, partial
@@ -19,6 +20,7 @@ from flopgrid.measure.connection import Connection, LostError
 from flopgrid.measure.yardstick import YARDSTICK
 from flopgrid.model.messages import Prepare, Prepared, Reply, Request, Started
 from flopgrid.model.outcomes import MissingError, NoSpeedError
+from flopgrid.redaction import redacted, without_secrets
 from flopgrid.runtimes import environment
 from flopgrid.runtimes.base import Installed, Runtime, WorkerPlan
 from flopgrid.store.records import Environment
@@ -63,12 +65,15 @@ class Client:
         name = re.sub(r"[^A-Za-z0-9]+", "-", f"{self.name[:40]}-{plan.device.id}").strip("-")
         self.log = f"logs/{name}-{digest(self.name, str(id(runtime)))[:4]}.log"
 
+    def _redacted(self, text: str) -> str:
+        return redacted(text, os.environ, self.plan.contender.env)
+
     def install(self) -> None:
         try:
             self.installed = self.runtime.install(self.plan)
         except UnavailableError as error:
             self._blame_the_host_first()
-            self.absent = MissingError(str(error))
+            self.absent = MissingError(self._redacted(str(error)))
             if error.output:
                 self.writer.add_file(self.log, error.output)
             return
@@ -88,11 +93,11 @@ class Client:
         plan = self.plan
         try:
             self.connection = Connection(
-                partial(self.runtime.start, plan, self.installed), self.writer.folder / self.log
+                partial(self.runtime.start, plan, self.installed), self.writer.folder / self.log, self._redacted
             )
         except UnavailableError as error:
             self._blame_the_host_first()
-            self.absent = MissingError(str(error))
+            self.absent = MissingError(self._redacted(str(error)))
             return
         self._greeted = False
         self.connection.send(plan.start)
@@ -161,7 +166,7 @@ class Client:
             mode=plan.contender.mode,
             tuning=self.spec.tuning,
             frozen=started.frozen,
-            variables=environment.variables(plan, container=not inherits),
+            variables=without_secrets(environment.variables(plan, container=not inherits)),
             inherited=environment.kept() if inherits else {},
             cleared=environment.cleared() if inherits else [],
         )

@@ -14,6 +14,7 @@ from flopgrid.measure import awake
 from flopgrid.measure.last_words import last_words
 from flopgrid.model.messages import Refusal, Reply, Request
 from flopgrid.model.outcomes import NoSpeedError
+from flopgrid.redaction import redacted
 from flopgrid.runtimes.base import Channel, Listener
 
 LOG_BYTES = 1 << 20
@@ -52,8 +53,13 @@ def _death(code: int) -> LostError:
 
 
 class Connection:
-    def __init__(self, start: Callable[[Listener], Channel], log: Path | None) -> None:
+    def __init__(
+        self, start: Callable[[Listener], Channel], log: Path | None, redact: Callable[[str], str] = redacted
+    ) -> None:
+        """All that the worker says in words goes through `redact`."""
         self._log = log
+        self._redact = redact
+        self._open_line = b""  # it is logged once it is whole, or a secret might be cut in two
         self._logged = 0
         self._tail = b""
         self._pending = b""
@@ -78,14 +84,15 @@ class Connection:
             self._tail = (self._tail + data)[-LOG_BYTES // 8 :]
         else:
             self._logged += len(data)
-            self._write(data)
+            lines, newline, self._open_line = (self._open_line + data).rpartition(b"\n")
+            self._write(lines + newline)
 
     def _write(self, data: bytes) -> None:
         if self._log and data:
             with contextlib.suppress(OSError):  # a full disk is reported when a cell is saved
                 self._log.parent.mkdir(exist_ok=True)
                 with self._log.open("ab") as file:
-                    file.write(data)
+                    file.write(self._redact(data.decode(errors="replace")).encode())
 
     def closed(self) -> None:
         self._messages.put(None)
@@ -114,7 +121,7 @@ class Connection:
             if message.reply == self._requests:
                 break
         if refusal := message.refusal:
-            raise NoSpeedError(refusal.status, refusal.reason, refusal.cause)
+            raise NoSpeedError(refusal.status, self._redact(refusal.reason), refusal.cause)
         try:
             return msgspec.json.decode(message.body, type=reply_type)
         except msgspec.DecodeError as error:
@@ -126,10 +133,10 @@ class Connection:
 
     def last_words(self) -> str:
         """What the library said before the process ended. Ask once it is closed, when all of that has arrived."""
-        return last_words(self._said.decode(errors="replace"))
+        return last_words(self._redact(self._said.decode(errors="replace")))
 
     def close(self) -> None:
         self._channel.close()
-        tail, self._tail = self._tail, b""
-        if tail:
-            self._write(b"\n[...]\n" + tail)
+        rest = b"\n[...]\n" + self._tail.partition(b"\n")[2] if self._tail else self._open_line
+        self._tail = self._open_line = b""
+        self._write(rest)

@@ -82,6 +82,7 @@ class Session:
                 f"Warning: the files of {function} have changed since this run began, and it goes on with the stored "
                 "ones. To race them as they are now, start a new run."
             )
+        run.manifest.spec = run.manifest.spec.with_secrets()
         session = cls(run.manifest, progress, stored_pins(folder))
         session.earlier = run.cells
         return session
@@ -101,7 +102,7 @@ class Session:
         for line in own:
             progress.say(f"From the stored spec, {line}")
         devices = tuple(dict.fromkeys(name for host in old.hosts for name in host.devices or old.spec.devices))
-        spec = replace(old.spec, devices=devices)
+        spec = replace(old.spec.with_secrets(), devices=devices)
         return cls(new_manifest(command, spec, old.kind), progress, stored_pins(folder))
 
     def hosts(self) -> list[HostRun]:

@@ -56,4 +56,4 @@ class RestartError(NoSpeedError):
 
 def one_line(error: BaseException, most: int = 300) -> str:
     """A library's message, which may run to pages, as part of a reason."""
-    return textwrap.shorten(str(error), most, placeholder=" ...")
+    return textwrap.shorten(str(error), most, placeholder=" ...", break_on_hyphens=False)

@@ -28,7 +28,7 @@ def require_disk(stack: Stack, free_bytes: int | None, needed_gb: float, fix: st
 
 def install_failure(name: str, output: str) -> UnavailableError:
     """Keep the output, without credentials, and name its most telling line."""
-    output = mirrors.redact(output, mirrors.pip_settings())
+    output = mirrors.redact(output)
     log = paths.cache_dir() / "logs" / f"{name.replace('/', '-')}.log"
     with contextlib.suppress(OSError):
         log.parent.mkdir(parents=True, exist_ok=True)

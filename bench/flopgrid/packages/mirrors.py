@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import configparser
 import os
-import re
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
+
+from flopgrid.redaction import redacted
 
 PROXIES = ("http_proxy", "https_proxy", "no_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "ALL_PROXY")
 
@@ -95,12 +96,6 @@ def variables(settings: Settings) -> dict[str, str]:
     return env
 
 
-def redact(text: str, settings: Settings) -> str:
-    """`text` without the addresses of private indexes, whose paths may hold tokens, and without URL credentials."""
-    for key in _SOURCES:
-        for source in settings.get(key, []):
-            if local_path(source) is None:
-                text = text.replace(source.rstrip("/"), f"<{key}>")
-                if len(path := urlsplit(source).path.rstrip("/")) > len("/simple"):
-                    text = text.replace(path, f"/<{key}>")
-    return re.sub(r"(?<=://)[^/\s]+@", "***@", text)
+def redact(text: str) -> str:
+    """What an installer printed, without the credentials that it may have been given."""
+    return redacted(text, os.environ, variables(pip_settings()))

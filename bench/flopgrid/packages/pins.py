@@ -80,7 +80,7 @@ def resolve(stack: Stack, version: str | None = None, packages: Sequence[str] = 
                 asked = {canonicalize_name(Requirement(package).name) for package in packages}
                 lines = [x for x in lines if not _CUDA_PACKAGES.match(x) or x.partition("==")[0] in asked]
             return "\n".join([f"# {stack.name}, resolved by flopgrid. python>=3.{minor}", *lines, ""])
-    said = mirrors.redact(re.sub(r"(?m)^warning: .*", "", done.stderr), mirrors.pip_settings())
+    said = mirrors.redact(re.sub(r"(?m)^warning: .*", "", done.stderr))
     wanted = " with ".join(filter(None, (f"{stack.framework} {version or stack.version}", ", ".join(packages))))
     raise UnavailableError(f"{wanted} cannot be installed for {stack.device}: {' '.join(said.split())[:400]}")
 

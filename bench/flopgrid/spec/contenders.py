@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 from collections import Counter
@@ -13,6 +14,7 @@ from typing import Any
 from flopgrid.errors import UsageError
 from flopgrid.inputs import values
 from flopgrid.inputs.vocabulary import Vocabulary, quoted
+from flopgrid.redaction import HIDDEN, without_secrets
 from flopgrid.spec import functions
 from flopgrid.spec.names import FRAMEWORK, MODE
 
@@ -43,6 +45,19 @@ class Contender:
     @property
     def has_own_pins(self) -> bool:
         return bool(self.version or self.packages)
+
+    def without_secrets(self) -> Contender:
+        """As it is stored and shown."""
+        return replace(self, env=without_secrets(self.env))
+
+    def with_secrets(self) -> Contender:
+        """A stored one, with this process's own values for them."""
+        hidden = [name for name, value in self.env.items() if value == HIDDEN]
+        if lacking := [name for name in hidden if name not in os.environ]:
+            raise UsageError(
+                f"{quoted(self.name)} had {lacking[0]} in its env, and a secret is not stored. Set that variable here"
+            )
+        return replace(self, env={**self.env, **{name: os.environ[name] for name in hidden}})
 
 
 def _version(value: object) -> str:
@@ -172,7 +187,7 @@ def _named(c: Contender) -> Contender:
     framework = f"{c.framework}=={c.version}" if c.version else c.framework
     parts = [c.function, c.version and f"on {framework}"] if c.function else [framework, *(f"+{x}" for x in c.packages)]
     parts += [c.image, c.python, c.mode.replace("auto", "")]
-    parts += [f"{c.threads}t" if c.threads else "", *(f"{name}={value}" for name, value in c.env.items())]
+    parts += [f"{c.threads}t" if c.threads else "", *map("=".join, without_secrets(c.env).items())]
     return replace(c, name=" ".join(filter(None, parts)))
 
 

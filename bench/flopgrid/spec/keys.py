@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 from flopgrid.inputs import values
@@ -103,7 +103,13 @@ class Spec:
 
     @property
     def hash(self) -> str:
-        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()[:12]
+        return hashlib.sha256(json.dumps(asdict(self.without_secrets()), sort_keys=True).encode()).hexdigest()[:12]
+
+    def without_secrets(self) -> Spec:
+        return replace(self, contenders=tuple(contender.without_secrets() for contender in self.contenders))
+
+    def with_secrets(self) -> Spec:
+        return replace(self, contenders=tuple(contender.with_secrets() for contender in self.contenders))
 
 
 # Keys that load.py turns into contenders and programs.

@@ -1,27 +1,39 @@
 """Reads runs of format 2, and of format 1 after format1.py. Their files are never rewritten.
 
 Then a run climbed a ladder of sizes, and its matrix showed each contender's best. Unless tuning was off, a product was
-timed with the fastest of several calls, and only that call's short name was stored.
+timed with the fastest of several calls, and only that call's short name was stored. Secrets were stored too.
 """
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 from typing import Literal, get_args
 
 from flopgrid.model.outcomes import STATUSES_BY_WEIGHT
-from flopgrid.spec.keys import Spec
-from flopgrid.store.records import Cell, Manifest
+from flopgrid.redaction import HIDDEN, is_secret, redacted, without_secrets
+from flopgrid.store.records import Cell, Environment, Manifest
 
 OldStage = Literal["scout", "pass"]
 _DEFAULT_LADDER = (128, 256, 512, 1024, 2048, 4096, 8192, 16384)
 _OLD_STAGES = get_args(OldStage)
 
 
-def migrated_spec(spec: Spec) -> Spec:
+@cache
+def _name(contender: str) -> str:
+    """It was made from the contender's variables, whatever they held."""
+    return re.sub(r"(\w+)=(?!=)(\S+)", lambda it: f"{it[1]}={HIDDEN}" if is_secret(it[1], it[2]) else it[0], contender)
+
+
+def migrate_manifest(manifest: Manifest) -> None:
     """The default ladder was climbed only as far as the budget went, and a ladder is now measured whole."""
-    return replace(spec, ladder=()) if spec.ladder == _DEFAULT_LADDER else spec
+    spec = manifest.spec
+    manifest.command = redacted(manifest.command, *(contender.env for contender in spec.contenders))
+    contenders = tuple(replace(its.without_secrets(), name=_name(its.name)) for its in spec.contenders)
+    manifest.spec = replace(spec, contenders=contenders, ladder=() if spec.ladder == _DEFAULT_LADDER else spec.ladder)
 
 
 def _merit(cell: Cell) -> tuple[object, ...]:
@@ -48,10 +60,13 @@ def _choose_entries(cells: list[Cell]) -> None:
                 cell.stage = "final"
 
 
-def migrate(cells: list[Cell], manifest: Manifest) -> None:
+def migrate(cells: list[Cell], environments: Iterable[Environment], manifest: Manifest) -> None:
+    for environment in environments:
+        environment.variables = without_secrets(environment.variables)
     by_device: dict[tuple[str, str], list[Cell]] = defaultdict(list)
     for cell in cells:
-        cell.call = cell.variant
+        cell.contender, cell.call = _name(cell.contender), cell.variant
+        cell.reason = cell.reason and redacted(cell.reason)
         # Only a product had its layout in that name.
         cell.tuned = manifest.spec.tuning and cell.variant.endswith(("NN", "NT", "TN", "TT"))
         if not manifest.spec.sizes and cell.case.owner.headline:

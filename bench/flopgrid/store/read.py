@@ -156,7 +156,7 @@ def read_manifest(folder: Path) -> Manifest:
         if version == 1:
             manifest.spec = format1.migrated_spec(manifest.spec, data)
         if version <= 2:
-            manifest.spec = format2.migrated_spec(manifest.spec)
+            format2.migrate_manifest(manifest)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}. Name the folder of one run") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -169,7 +169,7 @@ def read_run(folder: Path, warn: Warn) -> Run:
     environments = {found.id: found for found in _lines(folder / ENVIRONMENTS, _environment, warn)}
     cells = _latest(_lines(folder / CELLS, _cell, warn))
     if manifest.format <= 2:
-        format2.migrate(cells, manifest)
+        format2.migrate(cells, environments.values(), manifest)
     return Run(folder, manifest, environments, cells)
 
 

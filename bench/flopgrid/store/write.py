@@ -16,6 +16,7 @@ import msgspec
 from flopgrid.errors import FlopgridError, UsageError
 from flopgrid.files import write_whole
 from flopgrid.invocation import command
+from flopgrid.redaction import redacted
 from flopgrid.spec.hosts import Host
 from flopgrid.spec.keys import Spec
 from flopgrid.store.records import CELLS, ENVIRONMENTS, FORMAT, MANIFEST, RACES, Cell, Environment, Manifest, Race
@@ -36,6 +37,7 @@ def new_manifest(
 ) -> Manifest:
     run_id = f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
     command = command.encode(errors="backslashreplace").decode()  # a path in it may not be UTF-8
+    command = redacted(command, *(contender.env for contender in spec.contenders)) if spec else command
     spec_hash = spec.hash if spec else ""
     return Manifest(
         FORMAT, run_id, now(), __version__, command, kind, spec or Spec(), spec_hash, runtime or "auto",
@@ -44,7 +46,8 @@ def new_manifest(
 
 
 def _write_manifest(folder: Path, manifest: Manifest) -> None:
-    write_whole(folder / MANIFEST, msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n")
+    stored = msgspec.structs.replace(manifest, spec=manifest.spec.without_secrets())
+    write_whole(folder / MANIFEST, msgspec.json.format(msgspec.json.encode(stored), indent=1) + b"\n")
 
 
 def refuse_existing(folder: Path) -> None:
@@ -53,7 +56,7 @@ def refuse_existing(folder: Path) -> None:
     except OSError as error:
         raise UsageError(f"cannot use {folder}: {error.strerror}") from None
     if taken:
-        resume = f", or finish that run with --resume {folder}" if (folder / MANIFEST).exists() else ""
+        resume = f", or finish that run: {command('run', resume=folder)}" if (folder / MANIFEST).exists() else ""
         raise UsageError(f"{folder} is not empty, and is never overwritten. Choose another --out{resume}")
 
 

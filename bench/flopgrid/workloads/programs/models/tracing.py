@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import subprocess
 from collections.abc import Sequence
 from functools import cache
@@ -16,6 +17,7 @@ from flopgrid.errors import Say, UnavailableError, UsageError
 from flopgrid.files import digest, write_whole
 from flopgrid.packages.pins import TRACER, pins_for
 from flopgrid.packages.venvs import ready_python
+from flopgrid.redaction import redacted
 from flopgrid.workloads.programs.models.records import Answer, Question
 
 _TIMEOUT_S = 600
@@ -43,7 +45,7 @@ def _run(say: Say, *arguments: str, given: str = "") -> subprocess.CompletedProc
 
 
 def _last_line(done: subprocess.CompletedProcess[str]) -> str:
-    return done.stderr.strip().rpartition("\n")[2] or f"it ended with code {done.returncode}"
+    return redacted(done.stderr.strip().rpartition("\n")[2], os.environ) or f"it ended with code {done.returncode}"
 
 
 def _keep(path: Path, text: str) -> None:
