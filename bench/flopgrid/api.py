@@ -55,7 +55,7 @@ def _work(task: str | None, settings: dict[str, object]) -> Work:
 
 def _frame(output: Output) -> pd.DataFrame:
     frame = output.export().frame()
-    frame.attrs.update(output.attrs().items())
+    frame.attrs.update({**output.attrs(), "notes": list(output.notes)}.items())
     return frame
 
 

@@ -17,6 +17,7 @@ from flopgrid.analysis.pairs import Pairing
 from flopgrid.analysis.pricing import Prices, Pricing
 from flopgrid.analysis.products import products as products_of
 from flopgrid.analysis.proxy import ProxyCheck, proxy_check
+from flopgrid.analysis.results import notes_of
 from flopgrid.analysis.table import Table, table_of
 from flopgrid.display import advice_sheets, listings
 from flopgrid.display.catalogue_sheets import Listing
@@ -56,6 +57,7 @@ def cells(paths: list[Path], warn: Say) -> Output:
     return Output(
         lambda: Export.of(results, CELL_COLUMNS),
         lambda: (listings.cells_sheet(own, machine in shared) for (machine, *_), own in groups.items()),
+        notes=notes_of(results),
     )
 
 
@@ -86,17 +88,20 @@ def compare(found: Pairing) -> Output:
         lambda: Export.of(found.comparisons, listings.COMPARISON_COLUMNS),
         lambda: map(listings.comparisons_sheet, groups.values()),
         lambda: [differences],
+        notes=notes_of(result for it in found.comparisons for result in (it.a, it.b)),
         beside_data=differences,
     )
 
 
 def history(paths: list[Path], warn: Say, margin: float | None, drift: float | None) -> Output:
-    found = series_of(_table(paths, warn), Judge(margin, drift))
+    table = _table(paths, warn)
+    found = series_of(table, Judge(margin, drift))
     lack = "no cell was measured twice on one machine. Measure again, or name the folder above the runs"
     return Output(
         lambda: history_export(found),
         lambda: history_sheets(found),
         lambda: [changes.history(found)],
+        notes=notes_of(table.results),
         why_empty="" if found else lack,
     )
 
@@ -145,6 +150,7 @@ def cost(
         lambda: Export.of_records(CostRow, found.rows),
         lambda: cost_sheets(found.rows),
         lambda: [price_words.choices(found), price_words.buying(found)],
+        notes=notes_of(entry.result for entry in entries),
         remarks=list(price_words.cost_notes(found)),
     )
 
@@ -159,21 +165,31 @@ def products(spec: Spec) -> Output:
     return Output(
         lambda: Export.of(rows, listings.PRODUCT_COLUMNS),
         lambda: map(listings.products_sheet, grouped(rows, lambda row: row.program.workload).values()),
-        remarks=spec.notes,
+        notes=spec.notes,
+        remarks=spec.descriptions,
     )
+
+
+def _require_whole_step(work: Work) -> None:
+    if work.program.partial:
+        said = " ".join(work.program.named_notes)
+        raise UsageError(f"{said} Until then, `advise --each` has the times of the products that were read")
 
 
 def advise(
     work: Work, paths: list[Path], warn: Say, prices: Path | None, each: bool = False, every_device: bool = False
 ) -> Output:
+    if not each:
+        _require_whole_step(work)
     advice = Advice.of(work, _prices(prices, warn), table_of(read_runs(paths, warn)) if paths else None)
-    verdicts, settling = price_words.verdicts(advice), price_words.settling_command(advice)
+    verdicts, settling = [] if work.program.partial else price_words.verdicts(advice), price_words.settling_command(advice)
     has_examples = any(option.price_source and not option.reason for option in advice.options)
     output = Output(
         lambda: advice_sheets.advice_export(advice),
         lambda: [advice_sheets.advice_sheet(advice, None if every_device else _FEW_DEVICES, every_device)],
         lambda: [verdicts],
         attrs=lambda: {"verdicts": verdicts, "command": settling},
+        notes=work.program.named_notes,
         beside_data=[price_words.BOUND, *[price_words.EXAMPLE_PRICES] * has_examples, *verdicts],
         next_step=["", price_words.TO_SETTLE, f"    {settling}"] if settling else [],
     )
@@ -202,6 +218,8 @@ def report(
         skipped.append(text)
         warn(text)
 
+    if work:
+        _require_whole_step(work)
     table = _table(paths, note)
     advice = Advice.of(work, offers, table) if work else None
     Report.of(table, offers, baseline, len(skipped), advice).save(page, warn, charts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
@@ -148,6 +148,12 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
         return self.program is not None and self.step is None
 
     @property
+    def notes(self) -> list[str]:
+        """What was said when the file that its work is from was read."""
+        programs = self.source.run.manifest.spec.programs
+        return [note for its in programs if its.workload == self.work.workload for note in its.named_notes]
+
+    @property
     def crowded(self) -> bool:
         """Whether other work took its cores. Logical devices start threads beyond any count, so they cannot tell."""
         is_crowded = crowding.is_crowded(self.cell.other_cores, self.source.environment.threads)
@@ -269,3 +275,8 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
     def is_overhead(self) -> bool:
         """Whether so much of its time is the cost of a call that it says little of arithmetic."""
         return bool(self.median_s and (self.cell.empty_call_s or 0) >= _OVERHEAD_SHARE * self.median_s)
+
+
+def notes_of(results: Iterable[Result]) -> list[str]:
+    each = {(result.source.run, result.work.workload): result for result in results}
+    return list(dict.fromkeys(note for result in each.values() for note in result.notes))

@@ -49,6 +49,7 @@ def advice_export(advice: Advice) -> Export:
         **{f"{name}_gb": _gigabytes(name) for name in (*asdict(Footprint()), "total")},
         "shortlisted": lambda option: option in advice.shortlist,
         "reason": lambda option: option.reason,
+        "notes": lambda option: " ".join(advice.program.named_notes),
     }
     return Export.of(advice.options, columns)
 

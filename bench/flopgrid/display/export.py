@@ -99,6 +99,7 @@ CELL_COLUMNS: dict[str, Callable[[Result], Value]] = {
     "power_limit_w": lambda result: result.source.environment.device.power_limit_w or None,
     "default_power_limit_w": lambda result: result.source.environment.device.default_power_limit_w or None,
     **_from("cell", "new_values"),
+    "notes": lambda result: " ".join(result.notes),
 }
 
 
@@ -141,5 +142,6 @@ def matrix_export(entries: list[Entry], metric: str, read: Callable[[Entry], Rea
         "fastest_card": lambda entry: max(entry.card_speeds, default=None),
         **_from("result.source.environment", "version"),
         "recommended": lambda entry: entry in picked,
+        "notes": lambda entry: " ".join(entry.result.notes),
     }
     return Export.of(entries, columns)

@@ -28,13 +28,14 @@ class Output:
     sentences: Callable[[], Iterable[Iterable[str]]] = tuple  # in groups
     provenance: Callable[[], Iterable[str]] = tuple  # what Markdown needs to stand alone
     attrs: Callable[[], dict[str, object]] = dict  # of its DataFrame
+    notes: Sequence[str] = ()  # of the files that its work was read from. They go wherever it goes
     remarks: Sequence[str] = ()
     beside_data: Sequence[str] = ()  # what a reader of CSV or JSON must not miss of the sentences
     next_step: Sequence[str] = ()  # lines that are printed as they are, since one is to be pasted
     why_empty: str = ""  # a command refuses to show nothing, where a function returns no rows
 
     def markdown(self) -> str:
-        return markdown.document(self.sheets(), self.sentences(), self.provenance())
+        return markdown.document(self.sheets(), [*self.sentences(), self.notes], self.provenance())
 
     def show(self, form: str = "table") -> int:
         """Gives the exit code."""
@@ -44,13 +45,13 @@ class Output:
             tell(line)
         if form in ("csv", "json"):
             sys.stdout.write(self.export().csv() if form == "csv" else self.export().json())
-            for line in (*self.beside_data, *self.next_step):
+            for line in (*self.notes, *self.beside_data, *self.next_step):
                 tell(line)
             return 0
         if form == "md":
             sys.stdout.write(self.markdown())
         else:
-            Terminal(sys.stdout).document(self.sheets(), *self.sentences())
+            Terminal(sys.stdout).document(self.sheets(), *self.sentences(), self.notes)
         if self.next_step:
             print_lines(self.next_step)
         return 0

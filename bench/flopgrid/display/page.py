@@ -70,7 +70,7 @@ class Report:
             sections.renting_section(advice),
             Section(
                 "What your runs show" if advice else "What to use",
-                sentences=[*summary.answer_sentences(), *summary.warnings()],
+                sentences=[*summary.answer_sentences(), *summary.warnings(), *summary.notes],
                 sheets=first,
                 is_answer=not advice,
             ),

@@ -14,6 +14,7 @@ from flopgrid.analysis.cautions import Caution, Topic, cautions, far_slower
 from flopgrid.analysis.matrix import Entry, matrix
 from flopgrid.analysis.pricing import Prices, Pricing
 from flopgrid.analysis.proxy import ProxyCheck, proxy_check
+from flopgrid.analysis.results import notes_of
 from flopgrid.analysis.table import Table
 from flopgrid.display.export import Export, matrix_export
 from flopgrid.display.matrix_sheets import brief_sheets, expected_sheets, full_sheets
@@ -77,6 +78,10 @@ class Summary:
         return [entry for entry in entries if entry.result.source.machine is machine]
 
     # Sentences
+
+    @property
+    def notes(self) -> list[str]:
+        return notes_of(entry.result for entry in self.entries)
 
     def answer_sentences(self) -> list[str]:
         """What to use, and what a lower precision gains there."""
@@ -171,6 +176,7 @@ class Summary:
             lambda: self.sentences(verbose),
             self.provenance,
             lambda: {"answer": self.answer_sentences(), "warnings": self.warnings()},
+            self.notes,
         )
 
     def save(self, folder: Path) -> None:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import csv
 import difflib
-import io
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +20,7 @@ _MISSING = ("", "na", "n/a", "nan", "null", "none", "-", "–", "#n/a")
 _GROUPED = r"[1-9][0-9]{{0,2}}(?:{0}[0-9]{{3}})+"
 _SCALE = re.compile(r"\d|%|thousand|million|billion|\bper\b|/|^[kKMG]$|log")  # in the brackets of a title
 _MISSPELT = 0.8
+MOST_ROWS = 200_000
 
 Records = list[tuple[int, list[str]]]  # each row's line and cells
 
@@ -135,12 +135,16 @@ def parse_number(text: str, column_mark: str | None) -> float:
     raise ValueError("which is not a number")
 
 
-def _records(text: str, delimiter: str) -> Iterable[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+def _records(path: Path, text: str, delimiter: str) -> Records:
+    reader = csv.reader((line[0] for line in re.finditer(".*\n?", text)), delimiter=delimiter, skipinitialspace=True)
+    records: Records = []
     for record in reader:
         cells = [cell.replace("\xa0", " ").strip(" \t\u200b\ufeff") for cell in record]
         if any(cells):
-            yield reader.line_num, cells
+            records.append((reader.line_num, cells))
+        if len(records) > MOST_ROWS:
+            raise UsageError(f"{path} has over {MOST_ROWS:,} rows, the most for one table. Split it")
+    return records
 
 
 def read_table(
@@ -160,7 +164,7 @@ def read_table(
     known = {fold(word): name for name, others in columns.items() for word in (name, *others)}
     try:
         for delimiter in ",;\t|":
-            records = iter(_records(text, delimiter))
+            records = iter(_records(path, text, delimiter))
             for _, titles in records:
                 header = [
                     known.get(fold(x)) or known.get(fold(units.without_remark(x))) or recognise(x) for x in titles

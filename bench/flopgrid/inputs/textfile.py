@@ -9,18 +9,18 @@ from typing import Any
 
 from flopgrid.errors import UsageError
 
-MAX_BYTES = 64 << 20
+_MOST_MB, _MOST_TOML_MB = 64, 1
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, most_mb: int = _MOST_MB) -> str:
     """UTF-8, UTF-16 or Windows-1252, with any line ending."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read((most_mb << 20) + 1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise UsageError(f"{path} is over {MAX_BYTES >> 20} MB, so it can hardly be the file that was meant")
+    if len(data) > most_mb << 20:
+        raise UsageError(f"{path} is over {most_mb} MB, so it can hardly be the file that was meant")
     import ftfy  # here, because `make` imports this file before anything is installed
 
     text = ftfy.guess_bytes(data)[0].removeprefix("\ufeff")
@@ -34,7 +34,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         import tomllib
     else:
         import tomli as tomllib
-    text = read_text(path)
+    text = read_text(path, _MOST_TOML_MB)
     try:
         table: dict[str, Any] = tomllib.loads(text.replace("\xa0", " "))
     except (ValueError, RecursionError) as error:

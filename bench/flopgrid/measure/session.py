@@ -61,7 +61,7 @@ class Session:
         self.progress = progress
         self.pins = pins or {}
         self.earlier: list[Cell] | None = None
-        for note in manifest.spec.notes:
+        for note in (*manifest.spec.descriptions, *manifest.spec.notes):
             progress.say(note)
 
     @classmethod

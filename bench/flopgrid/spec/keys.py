@@ -97,9 +97,14 @@ class Spec:
         return any(contender.function for contender in self.contenders)
 
     @property
+    def descriptions(self) -> list[str]:
+        """Of its models."""
+        return list(dict.fromkeys(f"{program.model.description}." for program in self.programs if program.model))
+
+    @property
     def notes(self) -> list[str]:
-        models = dict.fromkeys(f"{program.model.description}." for program in self.programs if program.model)
-        return [*models, *(f"{program.name}: {note}" for program in self.programs for note in program.notes)]
+        """What was said when its files were read."""
+        return list(dict.fromkeys(note for program in self.programs for note in program.named_notes))
 
     @property
     def hash(self) -> str:

@@ -30,8 +30,8 @@ def work_asked(task: str | None, say: Say, **settings: object) -> Work:
     if others := [key for key in settings if KEY(key) not in _KEYS]:
         raise UsageError(f"advice takes no {others[0]}. Its settings are {', '.join(_KEYS)}")
     spec = load_spec(None, say, workloads=task, **settings)
-    for note in spec.notes:
-        say(note)
+    for description in spec.descriptions:
+        say(description)
     by_task = {program.workload: program for program in spec.programs}
     program = by_task.get(DECODING) or by_task.get(PREFILL) or spec.programs[0]
     flags = {

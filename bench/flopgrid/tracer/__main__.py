@@ -19,7 +19,7 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever the libraries print
     if len(sys.argv) > 1:
-        answers.write(importlib.import_module("flopgrid.tracer.hub").config_of(sys.argv[1]))
+        importlib.import_module("flopgrid.tracer.hub").write_config(sys.argv[1], answers)
     else:
         os.environ.update(HF_HUB_OFFLINE="1", USE_HUB_KERNELS="0")  # no remote code, and no download of any kind
         gc.set_threshold(500_000)  # at the default, the collector takes a second of the imports

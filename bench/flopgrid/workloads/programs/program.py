@@ -101,6 +101,7 @@ class Program:
     name: str = ""  # tells it from another of the same workload
     tokens: int = 0  # that one step handles
     totalled: bool = True  # False for a mere list of shapes
+    partial: bool = False  # a list that is the lesser part of a step, so that its sum means nothing
     precisions: tuple[str, ...] = ()  # that the run measures it in
     own_precisions: bool = False  # each product keeps the one that it was recorded in, and the step has the main one
     notes: tuple[str, ...] = ()  # what the user should know of how it was read
@@ -109,6 +110,10 @@ class Program:
     @property
     def id(self) -> str:
         return _identity(self.parts, self.tokens)
+
+    @property
+    def named_notes(self) -> list[str]:
+        return [f"{self.name}: {note}" for note in self.notes]
 
     @property
     def main_precision(self) -> str:

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from flopgrid.workloads.programs.models import plain
 from flopgrid.workloads.programs.models.records import Answer, Question
 from flopgrid.workloads.programs.program import Program
 
-_MOST_LAYERS = 2048
+_MOST_LAYERS, _MOST_NESTED, _MOST_MB = 2048, 32, 8
+_COUNTS_LAYERS = re.compile(r"((?<!per_)layers?|depths?|num_blocks)$", re.IGNORECASE)
 _INSTEAD = "Record its products with torch.profiler, for --shapes"
 
 
@@ -42,20 +44,32 @@ def _tidied(config: dict[str, Any]) -> dict[str, Any]:
     return tidy
 
 
-def _config(source: Path, say: Say) -> dict[str, Any]:
+def _require_within_limits(value: object, key: str = "", depth: int = 0) -> None:
+    """In every part of the model."""
+    if depth > _MOST_NESTED:
+        raise UsageError(f"it is nested over {_MOST_NESTED} deep, so it is no model's config")
+    if isinstance(value, (dict, list)):
+        for name, inner in value.items() if isinstance(value, dict) else zip(repeat(key), value):
+            _require_within_limits(inner, name, depth + 1)
+    elif isinstance(value, (int, float)) and value > _MOST_LAYERS and _COUNTS_LAYERS.search(key):
+        raise UsageError(f"{key}: {value} is over {_MOST_LAYERS:,}, the most layers that a model may have")
+
+
+def _config(source: Path, say: Say) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """With what the user should know of it."""
     from flopgrid.workloads.programs.models import tracing  # `make` imports this file before anything is installed
 
     if is_hub_name(source):
-        text = tracing.fetched_config(source.as_posix(), say)
+        text, notes = tracing.fetched_config(source.as_posix(), say)
     else:
-        text = read_text(source / "config.json" if source.is_dir() else source)
+        text, notes = read_text(source / "config.json" if source.is_dir() else source, _MOST_MB), ()
     try:
         config = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{source} is not a JSON object: {error}") from None
     if not isinstance(config, dict):
         raise UsageError(f"{source} is not a JSON object. Name a model's config.json")
-    return config
+    return config, notes
 
 
 def _plainly(question: Question) -> Answer:
@@ -90,14 +104,16 @@ def read_model(
     source: Path, batch: int | None, sequence: int | None, wanted: Sequence[str] = (), say: Say = lambda text: None
 ) -> list[Program]:
     """The steps that are `wanted`; or else all that it has."""
-    config = _config(source, say)
+    config, notes = _config(source, say)
     try:
+        _require_within_limits(config)
         answer = _answer(Question(_tidied(config), batch or 1, sequence), say)
         for step in filter(answer.lacking.__contains__, wanted):
             raise UsageError(f"it has no {step}: {answer.lacking[step]}")
     except UsageError as error:
         raise UsageError(f"{source}: {error}") from None
-    if wanted:
-        return [program for program in answer.programs if program.workload in wanted]
-    first, *others = answer.programs
-    return [replace(first, notes=tuple(f"It has no {step}: {why}." for step, why in answer.lacking.items())), *others]
+    programs = [replace(its, notes=notes) for its in answer.programs if its.workload in (wanted or [its.workload])]
+    if not wanted:
+        lacking = (f"It has no {step}: {why}." for step, why in answer.lacking.items())
+        programs[0] = replace(programs[0], notes=(*notes, *lacking))
+    return programs

@@ -53,19 +53,16 @@ def _keep(path: Path, text: str) -> None:
         write_whole(path, text.encode())
 
 
-def fetched_config(name: str, say: Say) -> str:
-    """The text of the config of a model on Hugging Face."""
-    kept = paths.cache_dir() / "models" / f"{name.replace('/', '--')}.json"
-    if kept.exists():
-        return kept.read_text(encoding="utf-8")
+def fetched_config(name: str, say: Say) -> tuple[str, tuple[str, ...]]:
+    """The text of the config of a model on Hugging Face, with a note if that is only the copy from before."""
     done = _run(say, name)
-    if done.returncode:
+    if not done.stdout:
         raise UsageError(
             f"{name} is no file or folder here, and its config cannot be fetched: {_last_line(done)}. "
             "If you have its config.json, give that file as the model"
         )
-    _keep(kept, done.stdout)
-    return done.stdout
+    stale = f"Its config is the copy that was fetched before, since it cannot be fetched now: {_last_line(done)}."
+    return done.stdout, (stale,) if done.returncode else ()
 
 
 @cache

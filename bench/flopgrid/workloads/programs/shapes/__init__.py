@@ -7,7 +7,7 @@ from pathlib import Path
 from flopgrid.errors import UsageError
 from flopgrid.inputs.textfile import read_text
 from flopgrid.workloads.programs.program import Program
-from flopgrid.workloads.programs.shapes import cutlass, hipblaslt, plain_csv, torch_trace, tunableop
+from flopgrid.workloads.programs.shapes import cutlass, hipblaslt, plain_csv, timeline, torch_trace, tunableop
 
 WORKLOAD = "shapes"
 _LOGS = (tunableop, hipblaslt, cutlass)
@@ -15,7 +15,7 @@ _LOGS = (tunableop, hipblaslt, cutlass)
 
 def read_shapes(path: Path, column_major: bool = False) -> Program:
     """`column_major` is for a plain CSV. The libraries' logs are known to be."""
-    if torch_trace.recognises(path):
+    if timeline.recognises(path):
         if column_major:
             raise UsageError(f"{path} is a torch.profiler trace, which is row-major. Leave out --column-major")
         listing = torch_trace.read(path)

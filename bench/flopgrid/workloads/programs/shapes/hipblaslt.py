@@ -19,23 +19,38 @@ from flopgrid.workloads.programs.shapes.listing import Listing, from_column_majo
 Fields = dict[str, str]  # by folded name
 
 _HEADER = re.compile(r"\s*(?:\[\d+\]:)?(transA,transB,.*(?:grouped_gemm|hipblaslt-Gflops).*)", re.IGNORECASE)
-_COMMAND = re.compile(r"\s*(?:(\d+)\s+)?\S*hipblaslt-bench\s(.*-m\s.*)")  # `uniq -c` puts a count before it
+# Before it may be a count from `uniq -c`, a prompt, variables or a path.
+_COMMAND = re.compile(r"(?:\s*(\d+)\s)?[^#]*?hipblaslt-bench(\s.*-(?:size)?m[\s=].*)")
+_OPTION = re.compile(r"(?<!\S)--?(?:size)?(\w+)(?:[\s=]+([^\s=-]\S*))?")
+_WRAP = re.compile(r"\\[ \t]*\n|\n(?=[ \t]*--?[a-z])")  # in a command that takes several lines
 _PROFILE = re.compile(r"\s*-\s*\{(\s*function:\s*matmul\b.*)\}")
 _size = values.whole(0, 1 << 62)
 
 
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each with its number. A command is one line, however it was wrapped."""
+    number = 1
+    for line in _WRAP.sub("\r", text).split("\n"):
+        yield number, line
+        number += 1 + line.count("\r")
+
+
 def recognises(text: str) -> bool:
-    return any(form.match(line) for line in text.splitlines() for form in (_HEADER, _COMMAND, _PROFILE))
+    forms = (_HEADER, _COMMAND, _PROFILE) if re.search("hipblaslt|transa|function:", text.lower()) else ()
+    return any(form.match(line) for form in forms for _, line in _lines(text))
 
 
 def _entries(text: str) -> Iterator[tuple[int, Fields]]:
     names: list[str] = []
-    for number, line in enumerate(text.splitlines(), 1):
+    has_results = any(_HEADER.match(line) for _, line in _lines(text))  # then its commands are those that made them
+    for number, line in _lines(text):
         if header := _HEADER.match(line):
             names = [fold(name) for name in header[1].split(",")]
-        elif command := _COMMAND.match(line):
-            options = {fold(name): value for name, value in re.findall(r"(?<!\S)--?(\w+)\s+([^\s-]\S*)", command[2])}
-            yield number, {"transa": "N", "transb": "N", **options, "callcount": command[1] or "1"}
+        elif not has_results and (command := _COMMAND.match(line)):
+            options = {fold(name): value.strip("'\"") or "true" for name, value in _OPTION.findall(command[2])}
+            # It computes in half precision unless it is told otherwise.
+            defaults = {"transa": "N", "transb": "N", "atype": options.get("precision") or options.get("r") or "f16_r"}
+            yield number, {**defaults, **options, "callcount": command[1] or "1"}
         elif profile := _PROFILE.match(line):
             pairs = re.findall(r"(\w+):\s*['\"]?([^,'\"]*)", profile[1])
             yield number, {"callcount": "1", **{fold(name): value.strip() for name, value in pairs}}
@@ -52,8 +67,8 @@ def _add(listing: Listing, fields: Fields) -> None:
         return
     m, n, k, batch = (_size(fields.get(name, 1)) for name in ("m", "n", "k", "batchcount"))
     layout = LAYOUT((fields["transa"] + fields["transb"]).replace("C", "T"))
-    # hipblaslt-bench computes in half precision unless it is told otherwise.
-    type_name = fields.get("atype") or fields.get("precision") or fields.get("r") or "f16_r"
+    # Older releases print only the result's type, which is then the operands' too.
+    type_name = next((fields[name] for name in ("atype", "precision", "dtype") if fields.get(name)), "")
     if "xf32" in fields.get("computetype", ""):
         type_name = "tf32"
     listing.add(Part(from_column_major(Operation(m=m, n=n, k=k, batch=batch, layout=layout)), count), type_name)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 
 from flopgrid.errors import UsageError
-from flopgrid.inputs.values import MAX_CELLS, checked_shape
+from flopgrid.inputs.values import checked_shape
 from flopgrid.inputs.vocabulary import PRECISION, quoted
 from flopgrid.workloads.operation import Operation
 from flopgrid.workloads.programs.program import Part, Program, merged
 
+MOST_SHAPES = 25_000  # which the four frameworks make into the most cells that a run may have
 # The libraries' own names, beyond the aliases that anyone may type.
 _TYPES = {
     r"(float8|f8|bf8|fe|e)_?(e?4m3|e?5m2)?_?(fn|fnuz)?": "fp8",
@@ -21,6 +23,7 @@ _TYPES = {
 }
 
 
+@lru_cache
 def precision_of(name: str) -> str | None:
     """From a type as torch, CUTLASS or ROCm writes it. None if flopgrid has no such precision."""
     plain = re.sub(r"^(torch\.|c10::|at::)|_r$", "", name.strip().lower())
@@ -36,10 +39,12 @@ def from_column_major(operation: Operation) -> Operation:
 class Listing:
     path: Path
     counted: bool = False  # whether the file says how often each product runs
+    partial: bool = False  # most of its step's products could not be read
     typed: bool = False
     parts: list[Part] = field(default_factory=list)
     passed_over: Counter[str] = field(default_factory=Counter)  # by what they are
     notes: list[str] = field(default_factory=list)
+    _shapes: set[Operation] = field(default_factory=set)
 
     def add(self, part: Part, type_name: str = "") -> None:
         """Raises UsageError for a shape that is out of range."""
@@ -47,6 +52,9 @@ class Listing:
         checked_shape(operation.m, operation.n, operation.k, operation.batch)
         if min(operation.batch, part.count) < 1:
             raise UsageError("batch and count must be 1 or more")
+        self._shapes.add(operation)
+        if len(self._shapes) > MOST_SHAPES:
+            raise UsageError(f"a file may have {MOST_SHAPES:,} different shapes, and this is one more. Split it")
         if not type_name:
             self.parts.append(part)
         elif precision := precision_of(type_name):
@@ -62,11 +70,15 @@ class Listing:
     def program(self, workload: str) -> Program:
         skipped = ", ".join(f"{count:,} {what}" for what, count in self.passed_over.items())
         if not self.parts:
-            raise UsageError(f"{self.path} has no products that flopgrid can measure{skipped and ', only '}{skipped}")
-        parts = merged(self.parts)
-        if len(parts) > MAX_CELLS:
-            raise UsageError(f"{self.path} has {len(parts):,} shapes, and a run may have {MAX_CELLS:,} cells. Split it")
+            lack = f"{self.path} has no products that flopgrid can measure{skipped and ', only '}{skipped}."
+            raise UsageError(" ".join([lack, *self.notes]))
         notes = [*self.notes, f"Passed over, and in no total: {skipped}."] if skipped else self.notes
         return Program(
-            workload, parts, self.path.name, totalled=self.counted, own_precisions=self.typed, notes=tuple(notes)
+            workload,
+            merged(self.parts),
+            self.path.name,
+            totalled=self.counted,
+            partial=self.partial,
+            own_precisions=self.typed,
+            notes=tuple(notes),
         )

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 from flopgrid.workloads.operation import Operation
 from flopgrid.workloads.programs import layers
@@ -18,6 +19,8 @@ _OTHERS = re.compile(
     r"grouped_mm|int[48]pack_mm|sparse\w*mm|_rnn|_trilinear|_linear_pointwise|_convolution_pointwise|qlinear|qconv"
     r"|quantized::(linear|conv)|_transformer_encoder_layer_fwd|native_multi_head|flash_attn|triton_tem"
 )
+# And words for that in the name of a library's own operator.
+_CUSTOM_OTHERS = re.compile(r"::.*(gem[mv]|matmul|_b?mm|linear|attention|attn|mha|mla_|experts|moe_forward|fused_moe)")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ def _product(first: int, arguments: Arguments) -> Found:
     if len(a.dims) == 1:
         a = Argument((1, *a.dims), (1, 1), a.type)
     (*lead, m, k), n = a.dims, b.dims[-1]
+    if b.dims[-2] != k:
+        raise ValueError
     layout = a.letter + b.letter if a.strides and b.strides else ""
     return [Part(Operation(m=m, n=n, k=k, batch=math.prod(lead), layout=layout))], a.type
 
@@ -93,12 +98,63 @@ _READERS: dict[str, Callable[[Arguments], Found]] = {
 }
 
 
+def _linear(x: Argument, weights: Argument, values_in_one: int = 1) -> Part:
+    """The weights are N×K."""
+    (*lead, k), (n, its_k) = x.dims, weights.dims
+    if k != its_k:
+        raise ValueError
+    return Part(Operation(m=math.prod(lead), n=n, k=k * values_in_one, layout="NT"), role="weights")
+
+
+def _four_bit_linear(arguments: Arguments) -> Found:
+    """Marlin's and Machete's. The weights are packed into integers, so only their scales show N."""
+    x, *others = (argument for argument in arguments if len(argument.dims) == 2)
+    weights, scales = next((a, b) for a, b in pairwise(others) if a.type == "int")
+    n, k = scales.dims[-1], x.dims[-1]
+    if 8 * math.prod(weights.dims) != n * k or scales.type != x.type:
+        raise ValueError
+    return [_linear(x, Argument((n, k)))], "int4"
+
+
+def _experts(arguments: Arguments) -> Found:
+    """Which expert got which token is not recorded, so they get even shares."""
+    x, up, down, routes = arguments[:4]
+    (tokens, chosen), (experts, _, width) = routes.dims, up.dims
+    if width != x.dims[-1]:
+        raise ValueError
+    each = (Operation(n=weights.dims[1], k=weights.dims[2], layout="NT") for weights in (up, down))
+    routed = (operation for one in each for operation in layers.evenly_routed(one, tokens * chosen, experts))
+    return [Part(operation, 1, "experts", "weights") for operation in routed], up.type
+
+
+# The operators of vLLM, of SGLang and of AMD's AITER, by a pattern for their names.
+_SERVERS: dict[str, Callable[[Arguments], Found]] = {
+    r"::cutlass_scaled_mm(_azp)?$": partial(_product, 1),
+    r"::(fp8|int8|fp8_blockwise)_scaled_mm$": partial(_product, 0),
+    r"unquantized_gemm|gemm_a16w16|gemm_[aw]8[aw]8|w8a8_\w*(gemm|matmul|linear)|fp8_gemm_nt": lambda it: (
+        [_linear(it[0], it[1])],
+        it[1].type,
+    ),
+    r"::(wvSplitK|LLMM1)$": lambda it: ([_linear(it[1], it[0])], it[0].type),
+    r"::cutlass_scaled_fp4_mm$": lambda it: ([_linear(it[1], it[2], 2)], "nvfp4"),
+    r"::((gptq_)?marlin_gemm|machete_mm)$": _four_bit_linear,
+    r"::((in|out)place_fused_experts|fused_moe_)$": _experts,
+}
+
+
+def is_custom(name: str) -> bool:
+    """Whether it is a library's own operator."""
+    return bool(re.fullmatch(r"(?!aten::)\w+::\w+", name))
+
+
 def _reader(name: str) -> Callable[[Arguments], Found] | None:
+    if is_custom(name):
+        return next((read for pattern, read in _SERVERS.items() if re.search(pattern, name)), None)
     return _READERS.get(name.removeprefix("aten::").rstrip("_")) if name.startswith("aten::") else None
 
 
 def multiplies(name: str) -> bool:
-    return bool(_reader(name) or _OTHERS.search(name))
+    return bool(_reader(name) or _OTHERS.search(name) or (is_custom(name) and _CUSTOM_OTHERS.search(name)))
 
 
 def products(name: str, arguments: Arguments) -> Found | None:
@@ -107,7 +163,7 @@ def products(name: str, arguments: Arguments) -> Found | None:
         return None
     try:
         parts, type_name = read(arguments)
-    except (ValueError, IndexError, TypeError, ZeroDivisionError):
+    except (ValueError, IndexError, TypeError, ZeroDivisionError, OverflowError, StopIteration):
         return None
-    label = name.removeprefix("aten::")
+    label = name.rpartition("::")[2]
     return [replace(part, label=part.label or label) for part in parts if part.operation.flops], type_name

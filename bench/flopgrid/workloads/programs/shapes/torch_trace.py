@@ -1,110 +1,128 @@
-"""A torch.profiler trace, plain or gzipped. It is streamed, since it may be larger than the memory."""
+"""The products of one step of a torch.profiler trace, with an account of what they leave out."""
 
 from __future__ import annotations
 
-import gzip
 import json
-import math
-import zlib
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from flopgrid.errors import UsageError
-from flopgrid.workloads.programs.shapes import torch_operators
-from flopgrid.workloads.programs.shapes.listing import Listing
-from flopgrid.workloads.programs.shapes.torch_operators import Argument
+from flopgrid.workloads.programs.shapes import timeline, torch_operators, trace_time
+from flopgrid.workloads.programs.shapes.listing import Listing, precision_of
+from flopgrid.workloads.programs.shapes.timeline import Call, Timeline
+from flopgrid.workloads.programs.shapes.torch_operators import Argument, Found
 
-_GZIP = b"\x1f\x8b"
-_RECORDED = ("Input Dims", "Input Strides", "Input type", "Concrete Inputs")
 _RECORD = "with torch.profiler.profile(record_shapes=True) as p: step()"
 
 
-class Call(NamedTuple):
-    start: float
-    end: float
-    name: str
-    arguments: str  # as JSON, which can be counted
+def _sides(recorded: Any) -> list[int]:
+    return recorded if type(recorded) is list and all(type(side) is int and side >= 0 for side in recorded) else []
 
 
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(256)
+@lru_cache(maxsize=1 << 16)
+def _products(name: str, recorded: str) -> Found | None:
+    each = zip_longest(*json.loads(recorded), fillvalue="")
+    arguments = [Argument(_sides(dims), _sides(strides), str(kind), str(value)) for dims, strides, kind, value in each]
+    return torch_operators.products(name, arguments)
 
 
-def recognises(path: Path) -> bool:
-    return path.is_file() and _head(path).lstrip().startswith((_GZIP, b"{"))
+def _readable(operators: list[Call]) -> dict[Call, Call]:
+    """Each call whose products can be read, and each call that it makes, with the outermost. An operator may do its
+    work through others, which must not count again. But under autocast it calls itself, and only the inner call has
+    the type that was computed."""
+    outermost: dict[Call, Call] = {}
+    for call in operators:
+        if call.parent in outermost:
+            outer = outermost[call] = outermost[call.parent]
+            if call.name == outer.name and _products(call.name, call.arguments):
+                outer.arguments = call.arguments
+        elif call.arguments and _products(call.name, call.arguments):
+            outermost[call] = call
+    return outermost
 
 
-def _events(path: Path) -> Iterator[dict[str, Any]]:
-    import ijson  # here, because `make` imports this file before anything is installed
-
-    try:
-        with gzip.open(path) if _head(path).startswith(_GZIP) else path.open("rb") as file:
-            yield from (event for event in ijson.items(file, "traceEvents.item", use_float=True) if type(event) is dict)
-    except (ijson.JSONError, ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
-        why = str(error).partition("\n")[0]
-        raise UsageError(f"{path} is not a whole torch.profiler trace ({why}). Export it again") from None
-
-
-def _outermost(calls: list[Call]) -> Iterator[Call]:
-    """Of one thread. An operator may do its work through others, which must not count again. But under autocast it
-    calls itself, and only the inner call has the type that was computed."""
-    kept: Call | None = None
-    for call in sorted(calls, key=lambda call: (call.start, -call.end)):
-        if kept is None or call.start + call.end >= 2 * kept.end:  # by its middle, since times are rounded
-            if kept:
-                yield kept
-            kept = call
-        elif call.name == kept.name:
-            kept = kept._replace(arguments=call.arguments)
-    if kept:
-        yield kept
+def _unreadable(operators: list[Call], readable: dict[Call, Call]) -> dict[Call, Call]:
+    """Likewise, the calls that multiply and have no readable call in them."""
+    wrappers = set(readable)
+    for call in reversed(operators):
+        if call in wrappers and call.parent:
+            wrappers.add(call.parent)
+    outermost: dict[Call, Call] = {}
+    for call in operators:
+        if call.parent in outermost:
+            outermost[call] = outermost[call.parent]
+        elif call.arguments and call not in wrappers:
+            outermost[call] = call
+    return outermost
 
 
-def _calls(path: Path) -> tuple[Counter[tuple[str, str]], int]:
-    """How often each operator was called with each set of arguments, and the number of steps."""
-    threads: dict[str, list[Call]] = defaultdict(list)
-    steps, multiplies, shared = set(), cache(torch_operators.multiplies), cache(str)
-    for event in _events(path):
-        name = str(event.get("name"))
-        if name.startswith("ProfilerStep#"):
-            steps.add(name)
-        elif event.get("cat") in ("cpu_op", "Operator") and multiplies(name):
-            try:
-                start, recorded = float(event["ts"]), [event.get("args", {}).get(key) or [] for key in _RECORDED]
-                call = Call(start, start + float(event["dur"]), shared(name), shared(json.dumps(recorded)))
-            except (KeyError, TypeError, ValueError, AttributeError):
-                raise UsageError(f"{path} has a call of {name} that is damaged. Export the trace again") from None
-            if math.isfinite(call.end):
-                threads[f"{event.get('pid')} {event.get('tid')}"].append(call)
-    counts = Counter((call.name, call.arguments) for calls in threads.values() for call in _outermost(calls))
-    return counts, len(steps)
+def _found(call: Call) -> Found:
+    return _products(call.name, call.arguments) or ([], "")
+
+
+def _one_step(whole: Timeline, products: list[Call], listing: Listing) -> Timeline:
+    """The median step, by its operations. A step lasts until the next, and one with no product does not count."""
+    flops: dict[int, float] = defaultdict(float)
+    for call in products:
+        if step := bisect_right(whole.step_starts, call.start):
+            flops[step] += sum(part.flops for part in _found(call)[0])
+    if not flops:
+        return whole
+    chosen = sorted(flops, key=flops.__getitem__)[len(flops) // 2]
+    if len(set(flops.values())) > 1:
+        spread = f"from {min(flops.values()) / 1e9:,.3g} to {max(flops.values()) / 1e9:,.3g} GFLOP"
+        listing.notes.append(f"Its {len(flops)} steps differ, {spread}. This is number {chosen}, the median one.")
+    elif len(flops) > 1:
+        listing.notes.append(f"This is one of its {len(flops)} like steps.")
+    return Timeline(
+        [call for call in whole.operators if bisect_right(whole.step_starts, call.start) == chosen],
+        [kernel for kernel in whole.kernels if bisect_right(whole.step_starts, kernel.launch.start) == chosen],
+    )
+
+
+def _require_shapes(path: Path, whole: Timeline) -> None:
+    recorded = {call.arguments for call in whole.operators if call.arguments}
+    if whole.kernels and not whole.operators and not any("Graph" in its.launch.name for its in whole.kernels):
+        raise UsageError(f"{path} has kernels but no operators. Record the CPU's activity too: {_RECORD}")
+    if not recorded and not whole.kernels:
+        raise UsageError(f"{path} is not a trace with torch's products in it. Record one like this: {_RECORD}")
+    if recorded and not any(json.loads(arguments)[0] for arguments in recorded):
+        raise UsageError(f"{path} was recorded without shapes. Record it like this: {_RECORD}")
+
+
+def _account(step: Timeline, readable: dict[Call, Call], unreadable: dict[Call, Call]) -> trace_time.Account:
+    """By the host's time where no product had a kernel: on a CPU, or while a graph was being captured."""
+    types = {type_name for _, type_name in map(_found, set(readable.values()))}
+    measurable = {name for name in types if not name or precision_of(name)}
+    read = {call for call, outer in readable.items() if _found(outer)[1] in measurable}
+    unread = {*unreadable, *readable} - read
+    account = trace_time.on_device(step.kernels, read, unread)
+    return account if account.read or account.unread else trace_time.on_host(step.operators, read, unread)
 
 
 def read(path: Path) -> Listing:
-    listing, (calls, steps) = Listing(path, counted=True), _calls(path)
-    if not calls:
-        raise UsageError(f"{path} is not a trace with torch's products in it. Record one like this: {_RECORD}")
-    if not any(json.loads(arguments)[0] for _, arguments in calls):
-        raise UsageError(f"{path} was recorded without shapes. Record it like this: {_RECORD}")
-    for (name, recorded), count in calls.items():
-        arguments = [Argument(*fields) for fields in zip_longest(*json.loads(recorded), fillvalue="")]
-        if (found := torch_operators.products(name, arguments)) is None:
-            listing.passed_over[f"calls of {name}"] += count
-            continue
-        parts, type_name = found
-        for part in parts:
-            try:
+    listing, whole = Listing(path), timeline.read(path)
+    _require_shapes(path, whole)
+    readable = _readable(whole.operators)
+    unreadable = _unreadable(whole.operators, readable)
+    step = _one_step(whole, [call for call, outer in readable.items() if call is outer], listing)
+    calls = Counter((call.name, call.arguments) for call in step.operators if readable.get(call) is call)
+    for call, count in calls.items():
+        parts, type_name = _products(*call) or ([], "")
+        try:
+            for part in parts:
                 listing.add(replace(part, count=count), type_name)
-            except UsageError:
-                listing.passed_over["products that are too large"] += count
+        except UsageError as error:
+            raise UsageError(f"{path}, {call[0]}: {error}") from None
+    listing.passed_over.update(f"calls of {call.name}" for call in step.operators if unreadable.get(call) is call)
+    account = _account(step, readable, unreadable)
+    listing.counted, listing.partial = not account.lacks_most, account.lacks_most
+    listing.notes += filter(None, [" ".join(account.sentences())])
     if any(part.role == "attention" or part.label.startswith("convolution") for part in listing.parts):
         listing.notes.append("Fused attention stands as its plain products, and a convolution as its im2col product.")
-    if steps > 1:
-        listing.notes.append(f"The trace has {steps} steps, and the total is of them all.")
     return listing
