@@ -17,7 +17,7 @@ import msgspec
 import numpy as np
 from scipy.optimize import least_squares
 
-from flopgrid.analysis.advice.curve import FITTED, Curve, Fitted, Load, is_large
+from flopgrid.analysis.advice.curve import FITTED, Curve, Fitted, Load, Products
 from flopgrid.analysis.advice.estimates import Model
 from flopgrid.devices.catalogue import catalogue
 from flopgrid.errors import UsageError
@@ -40,9 +40,8 @@ class Card:
     seconds: Any
 
     def __post_init__(self) -> None:
-        loads = (astuple(Load.of(x, self.flops_per_s, self.bytes_per_s)) for x in self.operations)
-        self.load = Load(*np.array(list(loads)).T)
-        self.large = np.array(list(map(is_large, self.operations)))
+        self.products = Products(self.operations)
+        self.load, self.large = Load.of(self.products, self.flops_per_s, self.bytes_per_s), self.products.is_large
 
     def over(self, curve: Curve) -> Any:
         """The real times over the predicted."""
@@ -94,7 +93,7 @@ def errors_table(cards: dict[str, Card]) -> str:
     for name, card in cards.items():
         others = fitted_to(without(cards, name), "")
         model = Model(others.general, card.flops_per_s, card.bytes_per_s, "datasheet")
-        ranges = [model.estimate(operation, others) for operation in card.operations]
+        ranges = model.estimates(card.products, others)
         inside = [x.low_s <= seconds <= x.high_s for x, seconds in zip(ranges, card.seconds, strict=True)]
         every += inside
         plain, own = (

@@ -9,7 +9,7 @@ import pytest
 
 import flopgrid as api
 import made_up
-from flopgrid.analysis.advice.curve import Fitted, Load, fitted
+from flopgrid.analysis.advice.curve import Fitted, Load, Products, fitted
 from flopgrid.cli import options
 from flopgrid.cli.main import parse
 from flopgrid.devices.catalogue import catalogue
@@ -202,9 +202,9 @@ def test_the_fit_finds_the_curve_that_made_the_times(tmp_path):
     for entry in map(catalogue().find, ("NVIDIA L4", "NVIDIA H200", "NVIDIA A40", "NVIDIA B300")):
         for m, n in ((m, n) for m in (1, 64, 512, 8192) for n in (128, 1024, 8192)):
             load = Load.of(
-                Operation(precision="bf16", m=m, n=n, k=n), entry.tflops["bf16"] * 1e12, entry.bandwidth_gbs * 1e9
+                Products([Operation(precision="bf16", m=m, n=n, k=n)]), entry.tflops["bf16"] * 1e12, entry.bandwidth_gbs * 1e9
             )
-            lines.append(f"{entry.names[0]},{m},{n},{n},{curve.seconds(load) * 1e6}")
+            lines.append(f"{entry.names[0]},{m},{n},{n},{curve.seconds(load)[0] * 1e6}")
     (tmp_path / "times.csv").write_text("\n".join(lines))
     command = [
         sys.executable,

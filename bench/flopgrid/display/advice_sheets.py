@@ -56,7 +56,7 @@ def advice_export(advice: Advice) -> Export:
 
 def _rows(advice: Advice) -> list[Row]:
     timed = (option for option in advice.options if not option.reason)
-    return [(option, part, option.products[part.operation]) for option in timed for part in option.step.parts]
+    return [(option, *each) for option in timed for each in zip(option.parts, option.estimates, strict=True)]
 
 
 def each_export(advice: Advice) -> Export:

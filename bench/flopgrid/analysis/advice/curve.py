@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -19,27 +20,44 @@ _CACHE_BYTES = 1e8  # about what the largest L2 caches hold
 _USUAL_BALANCE = 600  # operations for each value that memory can deliver, on an H100 in bf16
 
 
+Array = Any  # NumPy's, with a figure for each product
+
+
+class Products:
+    """Of one precision, as arrays: a list may have thousands, for each of a hundred devices."""
+
+    def __init__(self, operations: Sequence[Operation]) -> None:
+        import numpy as np  # a tenth of a second, which the matrix of a CPU need not spend
+
+        self.operations = operations
+        self.precision = PRECISIONS[operations[0].precision]
+        figures = np.array([(x.m, x.n, x.k, x.batch, x.flops, x.bytes) for x in operations], float)
+        self.batch, self.flops, self.bytes = figures.T[3:]
+        self.is_large = figures[:, 1:3].min(axis=1) >= LARGE_SIDE
+        tile = 1 if self.precision.arithmetic in ("fp32", "fp64") else _TILE
+        m, n, k = np.ceil(figures.T[:3] / tile) * tile
+        self.tiled_outputs = m * n * self.batch
+        self.tiled_flops = 2 * self.tiled_outputs * k
+
+
 @dataclass(frozen=True)
 class Load:
-    """What a product asks of a device. The fit puts an array in each field."""
+    """What products ask of a device."""
 
-    arithmetic_s: float  # at the peak, with ragged tiles filled
-    memory_s: float  # at the full bandwidth
-    outputs: float
-    spill: float  # how far its operands outgrow the cache, times how much this device's arithmetic outruns its memory
-    least_s: float  # that the datasheet allows
+    arithmetic_s: Array  # at the peak, with ragged tiles filled
+    memory_s: Array  # at the full bandwidth
+    outputs: Array
+    spill: Array  # how far its operands outgrow the cache, times how much this device's arithmetic outruns its memory
+    least_s: Array  # that the datasheet allows
 
     @classmethod
-    def of(cls, operation: Operation, flops_per_s: float, bytes_per_s: float, sustained: bool = False) -> Load:
+    def of(cls, products: Products, flops_per_s: float, bytes_per_s: float, sustained: bool = False) -> Load:
         """A product that is `sustained` runs no faster than the largest do, which last long enough to heat a card."""
-        size = NUMBERS[PRECISIONS[operation.precision].input].size
-        tile = 1 if PRECISIONS[operation.precision].arithmetic in ("fp32", "fp64") else _TILE
-        m, n, k = (math.ceil(side / tile) * tile for side in (operation.m, operation.n, operation.k))
-        outputs, memory_s = m * n * operation.batch, operation.bytes / bytes_per_s
-        outgrown = 1 if sustained else operation.bytes / (operation.bytes + _CACHE_BYTES)
-        balance = flops_per_s * size / bytes_per_s / _USUAL_BALANCE
-        least_s = max(operation.flops / flops_per_s, memory_s)
-        return cls(2 * outputs * k / flops_per_s, memory_s, outputs, outgrown * balance, least_s)
+        memory_s = products.bytes / bytes_per_s
+        outgrown = 1 if sustained else products.bytes / (products.bytes + _CACHE_BYTES)
+        balance = flops_per_s * NUMBERS[products.precision.input].size / bytes_per_s / _USUAL_BALANCE
+        least_s = memory_s.clip(min=products.flops / flops_per_s)
+        return cls(products.tiled_flops / flops_per_s, memory_s, products.tiled_outputs, outgrown * balance, least_s)
 
 
 @dataclass(frozen=True)
@@ -52,18 +70,16 @@ class Curve:
     spill_cost: float
     overlap: float  # at 1 arithmetic and memory take turns; the higher, the better one hides the other
 
-    def arithmetic_s(self, load: Load) -> float:
-        idle: float = (self.filling_outputs / load.outputs) ** self.filling_power
+    def arithmetic_s(self, load: Load) -> Array:
+        idle = (self.filling_outputs / load.outputs) ** self.filling_power
         return load.arithmetic_s / self.peak_share * (1 + idle + self.spill_cost * load.spill)
 
-    def memory_s(self, load: Load) -> float:
+    def memory_s(self, load: Load) -> Array:
         return load.memory_s / self.bandwidth_share
 
-    def seconds(self, load: Load) -> float:
-        both: float = (self.arithmetic_s(load) ** self.overlap + self.memory_s(load) ** self.overlap) ** (
-            1 / self.overlap
-        )
-        return self.launch_s + both
+    def seconds(self, load: Load) -> Array:
+        both = self.arithmetic_s(load) ** self.overlap + self.memory_s(load) ** self.overlap
+        return self.launch_s + both ** (1 / self.overlap)
 
 
 @dataclass(frozen=True)
@@ -76,12 +92,9 @@ class Fitted:
     large_range: tuple[float, float]
     small_range: tuple[float, float]
 
-    def range_of(self, operation: Operation) -> tuple[float, float]:
-        return self.large_range if is_large(operation) else self.small_range
-
-
-def is_large(operation: Operation) -> bool:
-    return min(operation.n, operation.k) >= LARGE_SIDE
+    def range_of(self, products: Products) -> tuple[Array, Array]:
+        low, high = (products.is_large.choose(ends) for ends in zip(self.small_range, self.large_range, strict=True))
+        return low, high
 
 
 @cache

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import statistics
 from dataclasses import dataclass, replace
-from typing import Literal
+from itertools import compress, repeat
+from typing import Literal, NamedTuple
 
-from flopgrid.analysis.advice.curve import Curve, Fitted, Load, fitted
+from flopgrid.analysis.advice.curve import Curve, Fitted, Load, Products, fitted
 from flopgrid.analysis.results import Result
 from flopgrid.devices.catalogue import Entry
 from flopgrid.model.precisions import NUMBERS, PRECISIONS
-from flopgrid.workloads.operation import Operation
 
 Basis = Literal["measured", "calibrated", "datasheet"]
 BASES: tuple[Basis, ...] = ("measured", "calibrated", "datasheet")  # the best first
@@ -26,8 +26,7 @@ _BEYOND_THIN = 1.5  # times their operations per byte, up to which thin products
 _FITTED_MAKER = "NVIDIA"
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     seconds: float
     low_s: float
     high_s: float
@@ -47,19 +46,19 @@ class Model:
     has_tiles: bool = True  # and a datasheet that bounds it
     most_intensity: float = math.inf  # operations per byte, beyond which it knows nothing
 
-    def load(self, operation: Operation, sustained: bool = False, bandwidth: float = 1) -> Load:
+    def load(self, products: Products, sustained: bool = False, bandwidth: float = 1) -> Load:
         if self.has_tiles:
-            return Load.of(operation, self.flops_per_s, self.bytes_per_s * bandwidth, sustained)
-        return Load(operation.flops / self.flops_per_s, operation.bytes / self.bytes_per_s / bandwidth, 1, 0, 0)
+            return Load.of(products, self.flops_per_s, self.bytes_per_s * bandwidth, sustained)
+        return Load(products.flops / self.flops_per_s, products.bytes / self.bytes_per_s / bandwidth, 1, 0, 0)
 
-    def estimate(self, operation: Operation, ranges: Fitted | None = None) -> Estimate:
-        low, high = (ranges or fitted()).range_of(operation)
-        doubt = self.doubt * (_OTHER_SHAPE if operation.batch > 1 else 1)
-        load, seconds = self.load(operation), self.curve.seconds
+    def estimates(self, products: Products, ranges: Fitted | None = None) -> list[Estimate]:
+        low, high = (ranges or fitted()).range_of(products)
+        doubt = self.doubt * _OTHER_SHAPE ** (products.batch > 1)
+        load, seconds = self.load(products), self.curve.seconds
         least, most = self.bandwidth_range
-        low_s = seconds(self.load(operation, bandwidth=most)) * low / doubt
-        high_s = seconds(self.load(operation, sustained=True, bandwidth=least)) * high * doubt
-        return Estimate(seconds(load), max(low_s, load.least_s), high_s, self.basis)
+        low_s = (seconds(self.load(products, bandwidth=most)) * low / doubt).clip(min=load.least_s)
+        high_s = seconds(self.load(products, sustained=True, bandwidth=least)) * high * doubt
+        return list(map(Estimate, seconds(load).tolist(), low_s.tolist(), high_s.tolist(), repeat(self.basis)))
 
 
 def of_catalogue(entry: Entry, precision: str, share: float = 1) -> Model | None:
@@ -97,19 +96,18 @@ def _speedup(model: Model, cells: list[Result]) -> float:
     """Of the measured times over the model's."""
     longest_s = max(cell.cell.interval[0] for cell in cells)
     telling = [cell for cell in cells if cell.cell.interval[0] >= _TELLING * longest_s]
-    return statistics.median(model.curve.seconds(model.load(c.work.operation)) / c.cell.interval[0] for c in telling)
+    seconds = model.curve.seconds(model.load(Products([cell.work.operation for cell in telling])))
+    return float(statistics.median(seconds / [cell.cell.interval[0] for cell in telling]))
 
 
 def calibrated(prior: Model | None, cells: list[Result]) -> Model:
     """With its arithmetic and its memory each as fast as in the products that they bound. One contender's cells."""
     model = replace(prior, basis="calibrated", doubt=1) if prior else _of_measurements(cells)
-    loads = {cell: model.load(cell.work.operation) for cell in cells}
-    by_memory = [cell for cell, load in loads.items() if model.curve.memory_s(load) > model.curve.arithmetic_s(load)]
-    by_memory = [cell for cell in by_memory if model.curve.memory_s(loads[cell]) > 2 * model.curve.launch_s]
-    by_memory = [cell for cell in by_memory if not cell.stayed_in_cache]
-    by_arithmetic = [
-        cell for cell, load in loads.items() if model.curve.memory_s(load) <= model.curve.arithmetic_s(load)
-    ]
+    curve, load = model.curve, model.load(Products([cell.work.operation for cell in cells]))
+    is_by_memory = curve.memory_s(load) > curve.arithmetic_s(load)
+    by_arithmetic = list(compress(cells, ~is_by_memory))
+    telling = compress(cells, is_by_memory & (curve.memory_s(load) > 2 * curve.launch_s))
+    by_memory = [cell for cell in telling if not cell.stayed_in_cache]
     for _ in range(4):  # each changes the other's share a little
         if by_arithmetic:
             share = model.curve.peak_share * _speedup(model, by_arithmetic)

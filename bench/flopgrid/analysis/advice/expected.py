@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
+from flopgrid.analysis.advice.curve import Products
 from flopgrid.analysis.advice.estimates import Estimate, of_catalogue
 from flopgrid.analysis.advice.options import is_plain_product
 from flopgrid.analysis.matrix import Entry
@@ -43,7 +44,7 @@ def _expectation(entry: Entry) -> Expectation | None:
     for operation, count in counts.items():
         if not (model := of_catalogue(known, operation.precision, device.chip_share)):
             return None
-        found.append((count, model.estimate(operation)))
+        found.append((count, model.estimates(Products([operation]))[0]))
     seconds, high_s = sum(n * x.seconds for n, x in found), sum(n * x.high_s for n, x in found)
     if result.at_its_power_limit:  # a 70 W card never holds its highest clock
         details = result.cell.details
