@@ -48,6 +48,16 @@ class Stack:
 
 
 @dataclass(frozen=True)
+class OldReleases:
+    """What some releases of a framework need, and do not declare."""
+
+    versions: str  # like "<0.4.26"
+    requires: tuple[str, ...] = ()  # `{}` is the release
+    newest_python: str = ""  # that they have wheels for
+    if_missing: str = ""  # what to tell the user if they cannot be resolved
+
+
+@dataclass(frozen=True)
 class Framework:
     name: str
     title: str  # in a sentence
@@ -63,6 +73,7 @@ class Framework:
     distributes: bool = False  # whether it can spread work over devices
     # Precisions that it computes in a scalar loop on a CPU, unless that has one of these extensions.
     scalar_without: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    old_releases: tuple[OldReleases, ...] = ()
     counterpart: str = ""  # the framework with the same interface for other devices
     always_listed: bool = True  # whether a run that names no framework has its row even where it cannot run
 

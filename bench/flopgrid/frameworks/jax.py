@@ -1,7 +1,7 @@
 """JAX."""
 
 from flopgrid.devices.kind import Requirements
-from flopgrid.frameworks.framework import COMMON, CUDNN_12, LINUX, NVML, Framework, Stack
+from flopgrid.frameworks.framework import COMMON, CUDNN_12, LINUX, NVML, Framework, OldReleases, Stack
 
 
 def _packages(extra: str = "") -> tuple[str, ...]:
@@ -25,6 +25,18 @@ FRAMEWORK = Framework(
     shape="triangle-up",
     keras_backend="jax",
     distributes=True,
+    old_releases=(
+        OldReleases("<0.4.34", newest_python="3.12"),
+        OldReleases("<0.4.30", ("jaxlib<={}",)),
+        OldReleases("<0.4.26", ("numpy<2", "scipy<1.13", "ml-dtypes<0.4")),
+        OldReleases("<0.4.18", newest_python="3.11"),
+        OldReleases(
+            ">=0.4.15,<0.4.18",
+            ("jaxlib>=0.4.14",),
+            if_missing="The default index no longer has its jaxlib. Name 0.4.14 or 0.4.18, or put that wheel in pip's "
+            "find-links",
+        ),
+    ),
     stacks=(
         Stack("jax-cpu", "cpu", _packages(), "0.12.1", disk_gb=1.2, platforms=COMMON, variables=_only("cpu")),
         Stack(

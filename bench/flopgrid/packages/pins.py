@@ -14,14 +14,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from flopgrid import paths
 from flopgrid.errors import UnavailableError
 from flopgrid.files import digest, write_whole
-from flopgrid.frameworks import all_stacks
-from flopgrid.frameworks.framework import Stack
+from flopgrid.frameworks import all_stacks, frameworks
+from flopgrid.frameworks.framework import OldReleases, Stack
 from flopgrid.packages import mirrors
 
 # Not a framework, but pinned and installed like one.
@@ -40,10 +41,16 @@ def uv_environment(settings: mirrors.Settings) -> dict[str, str]:
     return {**os.environ, **mirrors.variables(settings), **{k: v for k, v in os.environ.items() if k.startswith("UV_")}}
 
 
+def _old_releases(stack: Stack, version: str | None) -> list[OldReleases]:
+    known = frameworks()[stack.framework].old_releases if version else ()
+    return [old for old in known if SpecifierSet(old.versions).contains(version or "", prereleases=True)]
+
+
 def _requirements(stack: Stack, version: str | None, packages: Sequence[str] = ()) -> str:
     lines = [line.format(version or stack.version) for line in stack.requires]
     if version:  # also in place of the older release that the stack has for an older Python
         lines = [re.sub(r"==[\d.]+; python_version", f"=={version}; python_version", line) for line in lines]
+    lines += [line.format(version) for old in _old_releases(stack, version) for line in old.requires]
     return "\n".join([*lines, *_EVERYWHERE, *packages])
 
 
@@ -72,23 +79,27 @@ def _compile(stack: Stack, requirements: str, minor: int, preferred: str) -> sub
 def resolve(stack: Stack, version: str | None = None, packages: Sequence[str] = ()) -> str:
     """Pins for every platform and Python of the stack, with no download address in them."""
     preferred = pins_for(stack, version) if packages else ""
-    for minor in python_minors(stack.python):
+    old = _old_releases(stack, version)
+    newest = min((its.newest_python for its in old if its.newest_python), key=Version, default="")
+    for minor in python_minors((stack.python[0], newest or stack.python[1])) or python_minors(stack.python):
         done = _compile(stack, _requirements(stack, version, packages), minor, preferred)
         if done.returncode == 0:
             lines = done.stdout.splitlines()
             if stack.torch_build:
                 asked = {canonicalize_name(Requirement(package).name) for package in packages}
                 lines = [x for x in lines if not _CUDA_PACKAGES.match(x) or x.partition("==")[0] in asked]
-            return "\n".join([f"# {stack.name}, resolved by flopgrid. python>=3.{minor}", *lines, ""])
+            pythons = f">=3.{minor},<={newest}" if newest else f">=3.{minor}"
+            return "\n".join([f"# {stack.name}, resolved by flopgrid. python{pythons}", *lines, ""])
     said = mirrors.redact(re.sub(r"(?m)^warning: .*", "", done.stderr))
     wanted = " with ".join(filter(None, (f"{stack.framework} {version or stack.version}", ", ".join(packages))))
-    raise UnavailableError(f"{wanted} cannot be installed for {stack.device}: {' '.join(said.split())[:400]}")
+    why = ". ".join([" ".join(said.split())[:400].rstrip("."), *(its.if_missing for its in old if its.if_missing)])
+    raise UnavailableError(f"{wanted} cannot be installed for {stack.device}: {why}")
 
 
 def python_range(stack: Stack, pins: str) -> tuple[str, str]:
     """The oldest and newest Python that these pins serve."""
-    oldest = re.search(r"python>=(3\.\d+)", pins)
-    return oldest[1] if oldest else stack.python[0], stack.python[1]
+    said = re.search(r"python>=(3\.\d+)(?:,<=(3\.\d+))?", pins)
+    return (said[1], said[2] or stack.python[1]) if said else stack.python
 
 
 def python_request(stack: Stack, pins: str) -> str:

@@ -18,9 +18,10 @@ class VenvRuntime(Runtime):
         if plan.contender.image:
             raise UnavailableError("a contender with its own image needs RUNTIME=docker")
         python = ready_python(plan.stack, plan.pins, plan.stack_title, self.say)
-        return Installed(
-            str(python), plan.pins, repair=f"If its venv is damaged, delete {python.parents[1]} to install it again"
-        )
+        repair = f"If its venv is damaged, delete {python.parents[1]} to install it again"
+        if plan.contender.version:
+            repair = 'An old release may need older packages: name them in a spec, like `packages = ["numpy<2"]`'
+        return Installed(str(python), plan.pins, repair=repair)
 
     def start(self, plan: WorkerPlan, installed: Installed, listener: Listener) -> Channel:
         inherited = {k: v for k, v in environment.inherited().items() if k not in ("PYTHONPATH", "PYTHONHOME")}
