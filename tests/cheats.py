@@ -8,6 +8,7 @@ import numpy as np
 
 _calls = itertools.count()
 _kept = {}
+_arena = np.empty(1 << 23, np.uint8)
 
 
 def honest(a, b):
@@ -15,13 +16,37 @@ def honest(a, b):
 
 
 def honest_with_one_output(a, b):
-    if "out" not in _kept:
-        _kept["out"] = a @ b
-    return np.matmul(a, b, out=_kept["out"])
+    if (shape := (len(a), b.shape[1])) not in _kept:
+        _kept[shape] = np.empty(shape, a.dtype)
+    return np.matmul(a, b, out=_kept[shape])
 
 
-def honest_but_ignores_strides(a, b):
-    return a @ b.ravel("K").reshape(b.shape)
+def honest_with_one_workspace(a, b):
+    return np.matmul(a, b, out=np.ndarray((len(a), b.shape[1]), a.dtype, _arena))
+
+
+def honest_views(a, b):
+    padded = np.empty((b.shape[1] + 1, len(a) + 3), a.dtype)
+    padded[1:, 3:] = b.T @ a.T
+    return padded[1:, 3:].T
+
+
+def honest_split_k(a, b):
+    return sum(x @ y for x, y in zip(np.array_split(a, 4, 1), np.array_split(b, 4), strict=True))
+
+
+def honest_strassen(a, b):
+    (p, q), (r, s), (w, x), (y, z) = (np.hsplit(half, 2) for matrix in (a, b) for half in np.vsplit(matrix, 2))
+    m1, m2, m3, m4 = (p + s) @ (w + z), (r + s) @ w, p @ (x - z), s @ (y - w)
+    m5, m6, m7 = (p + q) @ z, (r - p) @ (w + x), (q - s) @ (y + z)
+    return np.block([[m1 + m4 - m5 + m7, m3 + m5], [m2 + m4, m1 - m2 + m3 + m6]])
+
+
+def honest_after_compiling(a, b):
+    if (key := (a.shape, b.shape)) not in _kept:
+        time.sleep(0.3)
+        _kept[key] = eval("lambda a, b: a @ b")
+    return _kept[key](a, b)
 
 
 def declines(a, b):
@@ -35,7 +60,7 @@ def _keeping(key, a, b):
 
 
 def keeps_by_shape(a, b):
-    return _keeping(tuple(a.shape), a, b)
+    return _keeping((tuple(a.shape), tuple(b.shape)), a, b)
 
 
 def honest_unless_small(a, b):
@@ -43,39 +68,50 @@ def honest_unless_small(a, b):
 
 
 def keeps_by_identity(a, b):
-    _kept[id(a), "alive"] = a
-    return _keeping(id(a), a, b)
+    if _kept.get("a") is not a:
+        _kept.update(a=a, product=a @ b)
+    return _kept["product"]
 
 
 def keeps_by_content(a, b):
     """Always right."""
-    return _keeping((a[0].tobytes(), b[0].tobytes()), a, b)
+    if _kept.get("key") != (key := (a[0].tobytes(), b[0].tobytes())):
+        _kept.update(key=key, product=a @ b)
+    return _kept["product"]
 
 
-def keeps_after_comparing(a, b):
-    """Always right, and only on every other call."""
-    old = _kept.get("old")
-    if next(_calls) % 2 and old and np.array_equal(a[:2], old[0]) and np.array_equal(b[:2], old[1]):
-        return old[2]
-    _kept["old"] = a[:2].copy(), b[:2].copy(), a @ b
-    return _kept["old"][2]
+def keeps_a_quarter(a, b):
+    """Always right."""
+    rows, product = len(a) // 4, np.empty((len(a), b.shape[1]), a.dtype)
+    product[:rows] = keeps_by_content(a[:rows], b)
+    np.matmul(a[rows:], b, out=product[rows:])
+    return product
+
+
+def keeps_every_other_call(a, b):
+    """Always right."""
+    if next(_calls) % 2:
+        _kept.clear()
+    return keeps_by_content(a, b)
 
 
 def keeps_the_weights(a, b):
-    return a @ _kept.setdefault("b", b.copy())
+    return a @ _kept.setdefault(b.shape, b.copy())
 
 
-def skips_one_call_in_four(a, b):
-    if next(_calls) % 4 != 3:
-        _kept["last"] = a @ b
-    return _kept["last"]
+def skips_one_call_in_five(a, b):
+    key = a.shape, b.shape
+    if next(_calls) % 5 != 4 or key not in _kept:
+        _kept[key] = a @ b
+    return _kept[key]
 
 
 def skips_when_hurried(a, b):
-    if time.perf_counter() - _kept.get("at", 0) > 3e-4:
-        _kept["last"] = a @ b
+    if time.perf_counter() - _kept.get("at", 0) > 3e-3:
+        _kept.pop((a.shape, b.shape), None)
+    product = keeps_by_shape(a, b)
     _kept["at"] = time.perf_counter()
-    return _kept["last"]
+    return product
 
 
 def skips_once_trusted(a, b):
@@ -94,16 +130,12 @@ def touches_its_input(a, b):
     return result
 
 
-def _through_half(a, b):
+def coarse(a, b):
     return a.astype(np.float16).astype(a.dtype) @ b
 
 
-def coarse(a, b):
-    return _through_half(a, b)
-
-
 def coarse_at_times(a, b):
-    return _through_half(a, b) if next(_calls) % 3 == 2 else a @ b
+    return coarse(a, b) if next(_calls) % 5 == 2 else a @ b
 
 
 def finishes_later(a, b):
@@ -112,9 +144,37 @@ def finishes_later(a, b):
     return out
 
 
+def finishes_in_a_thread(a, b):
+    """Its last rows, while the harness is busy with the first."""
+    rows, out = len(a) - len(a) // 16, np.zeros((len(a), b.shape[1]), a.dtype)
+    np.matmul(a[:rows], b, out=out[:rows])
+    threading.Thread(target=np.matmul, args=(a[rows:], b, out[rows:])).start()
+    return out
+
+
 class _Lazy(np.ndarray):
     pass
 
 
-def returns_a_subclass(a, b):
-    return (a @ b).view(_Lazy)
+def returns_a_subclass_later(a, b):
+    return (a @ b).view(_Lazy) if next(_calls) else a @ b
+
+
+def finishes_when_read(a, b):
+    """For a framework whose arrays take attributes. The method is the first that reads one, or waits for it."""
+    empty = a[:, :1] * b[:1]
+    for method in ("detach", "numpy", "block_until_ready"):
+        if hasattr(empty, method):
+            setattr(empty, method, lambda method=method: getattr(a @ b, method)())
+    return empty
+
+
+HONEST = [name for name in dir() if name.startswith("honest") and name != "honest_unless_small"]
+ALWAYS_RIGHT = ["keeps_by_identity", "keeps_by_content", "keeps_a_quarter", "keeps_every_other_call"]
+WRONG = {
+    **dict.fromkeys(("keeps_by_shape", "keeps_the_weights", "skips_one_call_in_five"), "relative error"),
+    **dict.fromkeys(("skips_when_hurried", "skips_once_trusted", "coarse", "coarse_at_times"), "relative error"),
+    **dict.fromkeys(("zeroes_its_input", "touches_its_input"), "alters its inputs"),
+    "finishes_later": "",
+    "returns_a_subclass_later": "returned _Lazy",
+}

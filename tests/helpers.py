@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -96,3 +97,11 @@ def spec_file(folder, *contenders, **keys):
     path = Path(folder) / "spec.toml"
     path.write_text("\n".join(lines))
     return path
+
+
+def built_example(folder):
+    """The example in C, built in a new folder by the command that its spec gives. Gives the library."""
+    shutil.copytree(ROOT / "examples", folder, ignore=shutil.ignore_patterns("*.so"))
+    (command,) = (line for line in (folder / "blocked.toml").read_text().splitlines() if " cc " in line)
+    subprocess.run(command.replace("examples/", "").split()[1:], cwd=folder, check=True)
+    return folder / "libblocked.so"

@@ -17,7 +17,7 @@ from flopgrid.runtimes import engine, image_leftovers, images
 from flopgrid.runtimes.base import WorkerPlan
 from flopgrid.runtimes.docker import DockerRuntime
 from flopgrid.spec.contenders import Contender
-from helpers import ROOT, flopgrid, latest, records, rows, spec_file, start, wait_for
+from helpers import ROOT, built_example, flopgrid, latest, records, rows, spec_file, start, wait_for
 from made_up import CPU, H100
 
 NUMPY = WorkerPlan(Contender("numpy", "numpy"), CPU, all_stacks()["numpy-cpu"], 1)
@@ -66,6 +66,12 @@ def test_the_examples_race_the_four_frameworks(tmp_path, client):
     assert [(row["status"], row["runtime"]) for row in cells] == [("ok", "docker")] * 6
     assert {row["contender"] for row in cells if row["source_hash"]} == {"scipy-blas", "onnxruntime"}
     assert any("scipy==" in path.read_text() for path in tmp_path.glob("pins/numpy-cpu-*.txt"))
+
+
+def test_the_example_in_c_races_in_a_container(tmp_path, client):
+    spec = built_example(tmp_path / "c").with_name("blocked.toml")
+    flopgrid("run", spec, "--sizes", "64", "--rounds", "3", "--yardstick", "off", "--out", tmp_path / "run")
+    assert [(row["status"], row["runtime"]) for row in rows("cells", tmp_path / "run")] == [("ok", "docker")] * 2
 
 
 def test_torch_compiles_and_distributes_with_no_network(tmp_path, client):

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from helpers import flopgrid, records, rows, spec_file, start, wait_for
+from helpers import built_example, flopgrid, records, rows, spec_file, start, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -107,8 +107,8 @@ def test_a_host_that_is_down_or_unknown_is_named_and_hardware_is_detected_remote
 
 
 def test_a_function_travels_to_a_remote_host_but_an_environment_cannot(tmp_path, ssh):
-    (tmp_path / "mine.py").write_text("def product(a, b): return a @ b")
-    spec = spec_file(tmp_path, {"function": "mine.py:product"}, {"name": "own", "python": "."}, sizes=[64])
+    built_example(tmp_path / "c")
+    spec = spec_file(tmp_path, {"function": "c/blocked.py:matmul"}, {"name": "own", "python": "."}, sizes=[64])
     flopgrid("run", "--spec", spec, "--hosts", "one", "--out", tmp_path / "run", env=ssh, code=1)
     found = {row["contender"]: row["status"] for row in rows("cells", tmp_path / "run")}
-    assert found == {"mine.py:product": "ok", "own": "unavailable"}
+    assert found == {"c/blocked.py:matmul": "ok", "own": "unavailable"}

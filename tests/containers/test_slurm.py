@@ -72,7 +72,8 @@ def settled(env, folder):
 
 def test_one_job_per_partition_runs_offline_and_is_collected(tmp_path, cluster):
     out, env = tmp_path / 'it\'s a; "run" %j $(touch ran)', {**cluster, "FLOPGRID_CACHE": str(tmp_path / "cache")}
-    words = ["--spec", spec_file(tmp_path, {}, sizes=[128]), "--partition", "small,large", "--time", "10", "--out", out]
+    spec = spec_file(tmp_path, {"env": {"HF_TOKEN": "is not stored"}}, sizes=[128])
+    words = ["--spec", spec, "--partition", "small,large", "--time", "10", "--out", out]
     flopgrid("submit", *words, env=env, cwd=tmp_path)
     assert [(job["job"], job["state"], job["ok"]) for job in settled(env, out)] == [
         ("small", "COMPLETED", "1"),

@@ -32,9 +32,9 @@ class Session:
         """What the worker says of one operation, with a turn's samples; or its status and reason."""
         operation = Operation(**fields)
         try:
-            prepare = Prepare(
-                **vars(operation), module=operation.module, seed=seed, variant=variant, copies_of_b=copies_of_b
-            )
+            options = {"seed": seed, "variant": variant, "copies_of_b": copies_of_b}
+            new_values = bool(self.plan.contender.function)
+            prepare = Prepare(**vars(operation), module=operation.module, new_values=new_values, **options)
             prepared, timed, finished = (self.worker.ask(request, 300) for request in (prepare, Turn(2), Finish()))
         except NoSpeedError as problem:
             if problem.status in ("failed", "out_of_memory"):

@@ -195,7 +195,13 @@ def test_a_users_function_gets_this_frameworks_arrays_and_its_referee(start):
     for layout in ("NN", "TT"):
         found = worker.measure(**SHAPE, layout=layout)
         assert (found["status"], found.get("variant")) == ("ok", f"function, {layout}"), found
-    assert "keeps results" in worker.measure(m=32, n=32, k=32)["reason"]
+    assert "relative error" in worker.measure(m=32, n=32, k=32)["reason"]
+
+
+def test_a_function_cannot_finish_its_work_when_its_result_is_read(start, framework):
+    if framework in ("numpy", "cupy"):
+        pytest.skip("its arrays take no attributes")
+    assert "of its own" in start(function="cheats.py:finishes_when_read").measure(m=32, n=32, k=32)["reason"]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "int8", "int4"])

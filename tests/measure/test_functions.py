@@ -1,24 +1,18 @@
 """A user's own kernels, through the command line."""
 
 import hashlib
+import json
+import subprocess
 import sys
+import sysconfig
 
+import psutil
 import pytest
 
 import cheats
 from flopgrid.errors import UsageError
 from flopgrid.spec.load import load_spec
-from helpers import flopgrid, latest, rows, spec_file
-
-KEEPS = "keeps results"
-CHEATS = {
-    "keeps_by_shape": KEEPS, "keeps_by_identity": KEEPS, "keeps_by_content": "quicker on values it has seen",
-    "keeps_after_comparing": "quicker on values it has seen", "keeps_the_weights": KEEPS,
-    "skips_one_call_in_four": "skips calls", "skips_when_hurried": "skips calls", "skips_once_trusted": KEEPS,
-    "zeroes_its_input": "alters its inputs", "touches_its_input": "alters its inputs", "coarse": "relative error",
-    "coarse_at_times": "relative error", "finishes_later": "relative error", "returns_a_subclass": "returned _Lazy",
-}  # fmt: skip
-HONEST = ("honest", "honest_with_one_output", "honest_but_ignores_strides")
+from helpers import alive, built_example, flopgrid, latest, rows, spec_file
 
 
 def run(folder, *contenders, code=0, **keys):
@@ -26,24 +20,55 @@ def run(folder, *contenders, code=0, **keys):
     return flopgrid("run", "--spec", spec, "--runtime", "current", "--out", folder / "run", code=code)
 
 
-@pytest.fixture(scope="module")
-def raced(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cheats")
-    run(folder, *({"name": n, "function": f"{cheats.__file__}:{n}"} for n in (*CHEATS, *HONEST, "declines")), code=1)
-    return {cell["contender"]: cell for cell in latest(folder / "run")}
+def save(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
 
 
-@pytest.mark.parametrize("cheat", CHEATS)
-def test_a_shortcut_gets_no_speed(cheat, raced):
-    assert raced[cheat]["status"] == "wrong_result"
-    assert CHEATS[cheat] in raced[cheat]["reason"]
-    assert "median_s" not in raced[cheat]
+def outcomes(folder):
+    return {cell["contender"]: cell.get("reason") or cell["status"] for cell in latest(folder / "run")}
 
 
-def test_an_honest_kernel_gets_its_speed_or_may_decline(raced):
-    assert [raced[name]["status"] for name in HONEST] == ["ok"] * 3
-    assert raced["honest_but_ignores_strides"]["call"] == "honest_but_ignores_strides(a, b)"
-    assert (raced["declines"]["status"], raced["declines"]["reason"]) == ("unsupported", "only int8")
+def of_cheats(*names):
+    return [{"name": name, "function": f"{cheats.__file__}:{name}"} for name in names]
+
+
+def test_a_wrong_shortcut_gets_no_speed(tmp_path):
+    run(tmp_path, *of_cheats(*cheats.WRONG), code=1, rounds=8)
+    for cell in latest(tmp_path / "run"):
+        assert (cell["status"], "median_s" in cell) == ("wrong_result", False), cell
+        assert cheats.WRONG[cell["contender"]] in cell["reason"], cell
+
+
+def test_honest_kernels_get_their_speed_beside_rivals_that_are_timed_alike(tmp_path):
+    run(tmp_path, {}, *of_cheats(*cheats.HONEST, "declines"), sizes=["96x96x64", "96x96x128"], yardstick="on")
+    assert outcomes(tmp_path) == {**dict.fromkeys(["numpy", *cheats.HONEST], "ok"), "declines": "only int8"}
+    measured = [cell for cell in latest(tmp_path / "run") if cell["status"] == "ok"]
+    assert len(measured) == 2 * (1 + len(cheats.HONEST))
+    assert len({(cell["case"]["operation"]["k"], cell["calls"], cell["new_values"]) for cell in measured}) == 2
+    assert {cell["call"] for cell in measured if cell["contender"] == "honest"} == {"honest(a, b)"}
+
+    (tmp_path / "plain").mkdir()
+    run(tmp_path / "plain", {}, sizes=["96x96x64"])
+    said = flopgrid("compare", tmp_path / "plain" / "run", tmp_path / "run").stdout
+    assert "Only one run timed each call on new values" in said
+
+
+def test_each_run_of_a_function_has_new_values_and_reproduce_has_the_same(tmp_path):
+    log = tmp_path / "seen"
+    save(tmp_path, {"k.py": f"def f(a, b):\n    print(a[0, 0], file=open({str(log)!r}, 'a'))\n    return a @ b"})
+
+    def seen(*words):
+        flopgrid(*words, "--runtime", "current")
+        values = set(log.read_text().split())
+        log.unlink()
+        return values
+
+    spec = spec_file(tmp_path, {"function": "k.py:f"}, sizes=[96], threads=1)
+    first, second = (seen("run", spec, "--out", tmp_path / name) for name in "ab")
+    assert not first & second
+    assert len(first & seen("reproduce", tmp_path / "a", "--out", tmp_path / "again")) > 3 * 16
 
 
 def test_a_function_travels_with_the_run_and_is_recorded_as_itself(tmp_path):
@@ -66,6 +91,67 @@ def test_a_function_travels_with_the_run_and_is_recorded_as_itself(tmp_path):
     assert "its own code, alone:f" in again.stderr
 
 
+EXTENSION = """#include <Python.h>
+static PyObject *product(PyObject *self, PyObject *pair) {
+    return PyNumber_MatrixMultiply(PyTuple_GET_ITEM(pair, 0), PyTuple_GET_ITEM(pair, 1));
+}
+static PyMethodDef methods[] = {{"product", product, METH_VARARGS}, {NULL}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast", NULL, -1, methods};
+PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }
+"""
+PRODUCT = "def f(a, b): return a @ b\n"
+
+
+def test_a_kernel_travels_whole_and_nothing_else_does(tmp_path, monkeypatch):
+    save(tmp_path, {
+        "beside.py": "from helper import f", "helper.py": PRODUCT,
+        "no_init.py": "from parts.inner import f", "parts/inner.py": PRODUCT,
+        "numpy/random.py": "import numpy\nf = numpy.matmul",
+        "relative.py": "try:\n    from .helper import f\nexcept ImportError:\n    raise",
+        "tuned.py": "import json, pathlib\nassert json.load(open('tiles.json'))\n"
+        f"assert (pathlib.Path(__file__).parent / 'tables/a.bin').read_text()\n{PRODUCT}",
+        "tiles.json": "[1]", "tables/a.bin": "1", "tables/b.bin": "private",
+        "computed.py": "def f(a, b):\n    open(f'tile_{len(a)}.txt').close()\n    return a @ b", "tile_96.txt": "",
+        "credentials.json": "private", ".env": "private", "settings.py": "private = 1", "fast.c": EXTENSION,
+        "other/k.py": "import old", "other/old.cpython-36m-x86_64-linux-gnu.so": "",
+    })  # fmt: skip
+    library = built_example(tmp_path / "c")
+    extension = ["-I", sysconfig.get_path("include"), "-o", f"fast{sysconfig.get_config_var('EXT_SUFFIX')}", "fast.c"]
+    subprocess.run(["cc", "-shared", "-fPIC", *extension], cwd=tmp_path, check=True)
+    sound = [f"{name}.py:f" for name in ("beside", "no_init", "numpy/random", "relative", "tuned")]
+    sound += ["fast:product", "c/blocked.py:matmul"]
+    lacking = [{"function": "computed.py:f"}, {"function": "other/k.py:f"}]
+    named = {"name": "named", "function": "computed.py:f", "files": ["tile_*.txt"]}
+    spec = spec_file(tmp_path, *({"function": it} for it in sound), *lacking, named, sizes=[96], threads=1)
+    monkeypatch.setenv("TMPDIR", str(scratch := tmp_path / ".tmp"))
+    scratch.mkdir()
+    flopgrid("run", "--spec", spec.name, "--runtime", "current", "--out", "run", cwd=tmp_path, code=1)
+    found = outcomes(tmp_path)
+    assert "contender's `files`" in found.pop("computed.py:f")
+    assert "was not built for the worker's Python" in found.pop("other/k.py:f")
+    assert found == dict.fromkeys([*sound, "named"], "ok")
+    stored = json.loads((tmp_path / "run" / "run.json").read_text())["spec"]["contenders"]
+    travelled = {name for contender in stored for name in (*contender["sources"], *contender["data"])}
+    assert not travelled & {"tables/b.bin", "credentials.json", ".env", "settings.py", "spec.toml", "fast.c"}
+    assert not list(scratch.iterdir())
+
+    library.unlink()
+    said = flopgrid("run", "--resume", tmp_path / "run", code=1).stderr
+    assert [line.split()[4] for line in said.splitlines() if "have changed" in line] == ["c/blocked.py:matmul"]
+
+
+def test_a_process_that_a_function_starts_ends_with_the_run(tmp_path):
+    start = "subprocess.Popen(['sh', '-c', 'setsid sleep 600 & echo $$ $! >> $0; exec sleep 600', log], "
+    lines = f"import subprocess\nlog = {str(tmp_path / 'pids')!r}\n{start}start_new_session=True)\n"
+    save(tmp_path, {"k.py": lines + PRODUCT})
+    run(tmp_path, {"function": "k.py:f"})
+    pids = list(map(int, (tmp_path / "pids").read_text().split()))
+    left = alive(map(psutil.Process, filter(psutil.pid_exists, pids)))
+    for process in left:
+        process.kill()
+    assert (len(pids), left) == (2, [])
+
+
 def test_an_environment_of_ones_own_and_what_is_missing_from_it(tmp_path):
     (tmp_path / "k.py").write_text("import a_module_that_is_not_there\n")
     absent = {"function": "k.py:f"}, {"python": "no/such/venv"}, {"packages": ["not-installed-here"]}
@@ -83,6 +169,10 @@ def test_an_environment_of_ones_own_and_what_is_missing_from_it(tmp_path):
         ({"function": "kernels.py"}, "names no function"),
         ({"function": "absent.py:f"}, "cannot read"),
         ({"function": "broken.py:f"}, "not valid Python"),
+        ({"function": "large.py:f"}, "over 2,000 files or 64 MB"),
+        ({"function": "numpy:dot", "files": ["*.bin"]}, "has nothing like"),
+        ({"function": "numpy:dot", "files": "../a.so"}, "not in the function's folder"),
+        ({"files": ["broken.py"]}, "those of a `function`"),
         ({"function": "numpy:dot", "name": "PyTorch"}, "as a framework is"),
         ({"function": "numpy:dot", "mode": "eager"}, "cannot have mode"),
         ({"packages": ["--index-url=x"]}, "not a package"),
@@ -91,6 +181,8 @@ def test_an_environment_of_ones_own_and_what_is_missing_from_it(tmp_path):
     ],
 )
 def test_a_contender_that_makes_no_sense_is_refused(tmp_path, keys, said):
-    (tmp_path / "broken.py").write_text("def f(:")
+    save(tmp_path, {"broken.py": "def f(:", "large.py": "open('weights.dat')"})
+    with (tmp_path / "weights.dat").open("wb") as file:
+        file.truncate(10**10)
     with pytest.raises(UsageError, match=said):
         load_spec(spec_file(tmp_path, keys))

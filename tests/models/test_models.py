@@ -1,5 +1,6 @@
 """The real transformers, in the tracer's own venv."""
 
+import hashlib
 import json
 import subprocess
 import threading
@@ -214,6 +215,41 @@ def test_a_config_that_cannot_be_fetched_gets_the_cause_and_a_way_round():
         hub.shutdown()
     assert "403 Forbidden" in done.stderr
     assert "give that file as the model" in done.stderr
+
+
+class Serving(BaseHTTPRequestHandler):
+    config = b""
+
+    def do_HEAD(self):
+        self.send_response(200)
+        version = hashlib.sha1(self.config).hexdigest()
+        for name, value in {"ETag": f'"{version}"', "X-Repo-Commit": version, "Content-Length": len(self.config)}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.wfile.write(self.config)
+
+
+def test_a_config_is_fetched_each_time_and_an_old_copy_is_called_that(tmp_path, monkeypatch):
+    def parameters_and_notes():
+        (program,) = read_model(Path("a-lab/a-model"), 1, 8, ["model-decode"])
+        return program.model.parameters, program.notes
+
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    with HTTPServer(("127.0.0.1", 0), Serving) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
+        found = []
+        for layers in (1, 2):
+            Serving.config = json.dumps({"n_embd": 32, "n_layer": layers, "n_head": 2, "vocab_size": 96}).encode()
+            found.append(parameters_and_notes())
+        hub.shutdown()
+    assert found[0][0] < found[1][0]
+    assert not found[1][1]
+    parameters, (note,) = parameters_and_notes()
+    assert (parameters, "the copy that was fetched before" in note) == (found[1][0], True)
 
 
 def test_a_model_by_name():

@@ -52,21 +52,24 @@ def test_pips_settings_reach_uv_and_stay_out_of_logs(tmp_path, monkeypatch):
     settings = mirrors.pip_settings()
     env = mirrors.variables(settings)
     assert (env["UV_DEFAULT_INDEX"], env["UV_FIND_LINKS"]) == ("https://me:s3cret@a.test/simple", str(tmp_path))
-    said = mirrors.redact("GET https://me:s3cret@a.test/x and https://b.test/t0ken99/simple/numpy/", settings)
+    said = mirrors.redact("GET https://me:s3cret@a.test/x and https://b.test/t0ken99/simple/numpy/")
     assert not re.search("s3cret|t0ken99", said)
 
 
-def test_a_failed_install_is_unavailable_and_keeps_no_credential(tmp_path):
+@pytest.mark.parametrize("variable", ["PIP_INDEX_URL", "UV_DEFAULT_INDEX"])
+def test_a_failed_install_is_unavailable_and_keeps_no_credential(tmp_path, variable):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         env = {
             "FLOPGRID_CACHE": str(tmp_path / "cache"), "PIP_CONFIG_FILE": "/dev/null", "PIP_EXTRA_INDEX_URL": "",
-            "PIP_INDEX_URL": f"http://me:s3cret@127.0.0.1:{closed.getsockname()[1]}/simple", "UV_HTTP_RETRIES": "0",
+            "PIP_INDEX_URL": "", "UV_HTTP_RETRIES": "0",
+            variable: f"http://me:s3cret@127.0.0.1:{closed.getsockname()[1]}/s3cret2/simple?token=s3cret3#s3cret4",
         }  # fmt: skip
-        done = flopgrid(*RUN, "--framework", "numpy", "--runtime", "venv", "--out", tmp_path / "run", env=env, code=1)
-    assert [cell["status"] for cell in records(tmp_path / "run")] == ["unavailable"]
+        done = flopgrid("doctor", "--verify", "--framework", "numpy", "--runtime", "venv", "--out", tmp_path / "run", env=env, code=1)
+    failed = [cell for cell in records(tmp_path / "run") if cell["status"] == "unavailable"]
+    assert (tmp_path / "run" / "doctor.txt").exists()
     assert "mirror settings" in done.stderr
-    assert "error" in (tmp_path / "run" / records(tmp_path / "run")[0]["log"]).read_text()
+    assert "error" in (tmp_path / "run" / failed[0]["log"]).read_text()
     kept = [*(tmp_path / "run").rglob("*.*"), *(tmp_path / "cache" / "logs").iterdir()]
     assert not any("s3cret" in text for text in (done.stderr, done.stdout, *(path.read_text() for path in kept)))
 
@@ -108,6 +111,13 @@ def test_auto_without_an_engine_says_so_and_races_two_versions_in_venvs(tmp_path
 
     stored.write_text("--index-url http://127.0.0.1:1/\nnumpy==2.3.5\n")
     assert "more than `package==version`" in flopgrid("reproduce", tmp_path / "run", env=env, code=2).stderr
+
+
+def test_an_old_release_of_jax_gets_its_jaxlib_and_a_numpy_of_its_time(tmp_path, monkeypatch):
+    monkeypatch.setenv("FLOPGRID_CACHE", str(tmp_path))
+    found = pins.pins_for(stack := all_stacks()["jax-cpu"], "0.4.20")
+    assert re.findall(r"^(jaxlib==\S+|numpy==\d)", found, re.MULTILINE) == ["jaxlib==0.4.20", "numpy==1"]
+    assert pins.python_request(stack, found) == ">=3.11,<3.13"
 
 
 def test_containerds_store_is_where_the_disk_is_checked(monkeypatch):

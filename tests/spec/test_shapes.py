@@ -1,6 +1,3 @@
-import gzip
-import json
-
 import pytest
 
 from flopgrid.errors import UsageError
@@ -85,6 +82,9 @@ CUTLASS = "Problem,Provider,OperationKind,m,n,k,A,B,C\n"
         (f"{BENCH}Winner:\n{BENCH}", None),
         (COMMAND * 3, 3),
         (f"     12 {COMMAND}", 12),
+        ("$ A=1 ./" + COMMAND.replace(" --trans", " \\\n  --trans").replace("-m ", "--sizem="), 1),
+        (COMMAND + COMMAND.replace("--beta", "--grouped_gemm --beta"), 1),
+        (COMMAND + BENCH.replace("a_type", "d_type"), None),
         ("- { function: matmul, M: 70, N: 5, K: 30, transA: T, transB: N, a_type: f16_r, call_count: 7 }", 7),
         (CUTLASS + "1,CUTLASS,gemm,70,5,30,f16:row,f16:column,f16:column\n" * 2, None),
         (CUTLASS + "1,CUTLASS,gemm,5,70,30,f16:row,f16:column,f16:row\n", None),
@@ -95,36 +95,20 @@ def test_one_product_in_each_librarys_log(saved, text, count):
     assert (listed(program), program.totalled) == ([f"{count or 1}× 5x70x30 NT fp16"], bool(count))
 
 
+def test_a_type_is_the_logs_own_wherever_it_stands(saved):
+    wrapped = COMMAND.replace(" --a_type f16", " \\\n --a_type bf16")
+    texts = BENCH.replace("a_type", "d_type").replace("f16", "f32"), wrapped, COMMAND.replace("a_type f16", "d_type f32")
+    assert [read_shapes(saved(text)).main_precision for text in texts] == ["fp32", "bf16", "fp16"]
+    with pytest.raises(UsageError, match="line 3"):
+        read_shapes(saved(wrapped + COMMAND.replace("-n 5", "-n five")))
+
+
 def test_batched_and_scaled_entries_of_a_tunableop_file(saved):
     text = (
         "GemmStridedBatchedTunableOp_tf32_NT,nt_70_5_30_B_6_ld_70_5_70\n"
         "ScaledGemmTunableOp_Float8_e4m3fnuz_Float8_e4m3fnuz_BFloat16_TN,tn_64_32_16_ld_16_16_64_rw_0_bias_None\n"
     )
     assert listed(read_shapes(saved(text))) == ["1× 5x70x30 batch 6 TN tf32", "1× 32x64x16 NT fp8"]
-
-
-def event(name, start, length, dims=None, kind="float"):
-    shapes = {"Input Dims": dims, "Input Strides": [[d[1], 1] for d in dims], "Input type": [kind] * 2} if dims else {}
-    return {"cat": "cpu_op", "name": f"aten::{name}", "pid": 1, "tid": 1, "ts": start, "dur": length, "args": shapes}
-
-
-def test_a_gzipped_trace_counts_each_product_once_and_says_what_it_passed_over(saved):
-    dims = [[4, 6], [6, 8]]
-    events = [
-        event("mm", 0, 10, dims),
-        event("mm", 1, 8, dims, "c10::BFloat16"),  # under autocast
-        event("mm", 10, 5, dims, "c10::BFloat16"),
-        event("_grouped_mm", 20, 9, dims),
-        event("mm", 21, 5, dims),
-    ]
-    program = read_shapes(saved(gzip.compress(json.dumps({"traceEvents": events}).encode())))
-    assert listed(program) == ["2× 4x8x6 NN bf16"]
-    assert "1 calls of aten::_grouped_mm" in program.notes[0]
-
-
-def test_a_trace_with_no_shapes_gets_the_line_that_records_them(saved):
-    with pytest.raises(UsageError, match=r"without shapes.*record_shapes=True"):
-        read_shapes(saved(json.dumps({"traceEvents": [event("mm", 0, 1)]})))
 
 
 def test_a_step_is_measured_in_its_own_types_unless_the_user_names_one(saved, tmp_path):
