@@ -182,7 +182,10 @@ def advise(
     if not each:
         _require_whole_step(work)
     advice = Advice.of(work, _prices(prices, warn), table_of(read_runs(paths, warn)) if paths else None)
-    verdicts, settling = [] if work.program.partial else price_words.verdicts(advice), price_words.settling_command(advice)
+    verdicts, settling = (
+        [] if work.program.partial else price_words.verdicts(advice),
+        price_words.settling_command(advice),
+    )
     has_examples = any(option.price_source and not option.reason for option in advice.options)
     output = Output(
         lambda: advice_sheets.advice_export(advice),

@@ -51,7 +51,7 @@ def _host_only(url: re.Match[str]) -> str:
 
 def redacted(text: str, *environments: Mapping[str, str]) -> str:
     """With only the host of every address, and without the secrets of these variables."""
-    secrets = set()
+    secrets: set[str] = set()
     for name, value in (item for variables in environments for item in variables.items()):
         secrets.update(value.splitlines() if _is_credential(name, value) else ())
         secrets.update(part for url in _URL.finditer(value) for part in _private_parts(url))

@@ -202,7 +202,9 @@ def test_the_fit_finds_the_curve_that_made_the_times(tmp_path):
     for entry in map(catalogue().find, ("NVIDIA L4", "NVIDIA H200", "NVIDIA A40", "NVIDIA B300")):
         for m, n in ((m, n) for m in (1, 64, 512, 8192) for n in (128, 1024, 8192)):
             load = Load.of(
-                Products([Operation(precision="bf16", m=m, n=n, k=n)]), entry.tflops["bf16"] * 1e12, entry.bandwidth_gbs * 1e9
+                Products([Operation(precision="bf16", m=m, n=n, k=n)]),
+                entry.tflops["bf16"] * 1e12,
+                entry.bandwidth_gbs * 1e9,
             )
             lines.append(f"{entry.names[0]},{m},{n},{n},{curve.seconds(load)[0] * 1e6}")
     (tmp_path / "times.csv").write_text("\n".join(lines))

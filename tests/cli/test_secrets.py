@@ -25,7 +25,7 @@ def f(a, b):
     ("name", "value", "secret"),
     [
         ("HF_TOKEN", "abcd", True), ("PGPASSWORD", "abcd", True), ("aws_secret_access_key", "abcd", True),
-        ("WANDB_API_KEY", "abcd", True), ("NOTE", "ghp_" + "a" * 36, True), ("INDEX", "https://a.test/abcd/simple", True),
+        ("WANDB_API_KEY", "abcd", True), ("NOTE", "ghp_" + "a" * 36, True), ("INDEX", "https://a.test/ab/simple", True),
         ("PROXY", "http://me:pw@a.test", True), ("ENDPOINT", "http://a.test:8080/", False),
         ("TOKENIZERS_PARALLELISM", "false", False), ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1", False),
         ("MAX_TOKENS", "4096", False), ("XLA_FLAGS", "--xla_disable_hlo_passes=a", False), ("KERAS_HOME", "/a", False),
@@ -68,7 +68,9 @@ def test_an_earlier_releases_run_shows_no_secret_that_it_stored(tmp_path):
     cells = (old / "cells.jsonl").read_text()
     (old / "cells.jsonl").write_text(cells.replace('"contender":"numpy"', f'"contender":"numpy HF_TOKEN={SECRET}"'))
     lines = [json.loads(line) for line in (old / "environments.jsonl").read_text().splitlines()]
-    (old / "environments.jsonl").write_text("\n".join(json.dumps({**it, "variables": {"A_KEY": SECRET}}) for it in lines))
+    (old / "environments.jsonl").write_text(
+        "\n".join(json.dumps({**it, "variables": {"A_KEY": SECRET}}) for it in lines)
+    )
     said = flopgrid("cells", old).stdout + flopgrid("compare", ROOT / "tests" / "fixtures" / "format-2", old).stdout
     assert ("numpy HF_TOKEN=***" in said, "is ***" in said, SECRET in said) == (True, True, False)
 

@@ -223,7 +223,11 @@ class Serving(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self.send_response(200)
         version = hashlib.sha1(self.config).hexdigest()
-        for name, value in {"ETag": f'"{version}"', "X-Repo-Commit": version, "Content-Length": len(self.config)}.items():
+        for name, value in {
+            "ETag": f'"{version}"',
+            "X-Repo-Commit": version,
+            "Content-Length": len(self.config),
+        }.items():
             self.send_header(name, str(value))
         self.end_headers()
 

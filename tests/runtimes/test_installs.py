@@ -65,7 +65,18 @@ def test_a_failed_install_is_unavailable_and_keeps_no_credential(tmp_path, varia
             "PIP_INDEX_URL": "", "UV_HTTP_RETRIES": "0",
             variable: f"http://me:s3cret@127.0.0.1:{closed.getsockname()[1]}/s3cret2/simple?token=s3cret3#s3cret4",
         }  # fmt: skip
-        done = flopgrid("doctor", "--verify", "--framework", "numpy", "--runtime", "venv", "--out", tmp_path / "run", env=env, code=1)
+        done = flopgrid(
+            "doctor",
+            "--verify",
+            "--framework",
+            "numpy",
+            "--runtime",
+            "venv",
+            "--out",
+            tmp_path / "run",
+            env=env,
+            code=1,
+        )
     failed = [cell for cell in records(tmp_path / "run") if cell["status"] == "unavailable"]
     assert (tmp_path / "run" / "doctor.txt").exists()
     assert "mirror settings" in done.stderr

@@ -97,7 +97,11 @@ def test_one_product_in_each_librarys_log(saved, text, count):
 
 def test_a_type_is_the_logs_own_wherever_it_stands(saved):
     wrapped = COMMAND.replace(" --a_type f16", " \\\n --a_type bf16")
-    texts = BENCH.replace("a_type", "d_type").replace("f16", "f32"), wrapped, COMMAND.replace("a_type f16", "d_type f32")
+    texts = (
+        BENCH.replace("a_type", "d_type").replace("f16", "f32"),
+        wrapped,
+        COMMAND.replace("a_type f16", "d_type f32"),
+    )
     assert [read_shapes(saved(text)).main_precision for text in texts] == ["fp32", "bf16", "fp16"]
     with pytest.raises(UsageError, match="line 3"):
         read_shapes(saved(wrapped + COMMAND.replace("-n 5", "-n five")))

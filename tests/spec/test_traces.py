@@ -110,7 +110,10 @@ def test_several_steps_give_one(saved, mark):
 
     alike, differing = read_shapes(saved(*steps(4, 4, 4, 0))), read_shapes(saved(*steps(512, 4, 4)))
     assert listed(alike) == listed(differing) == ["2× 4x8x6 fp32"]
-    assert alike.notes == ("This is one of its 3 like steps.", "The products that were read have 100% of its kernels' time.")
+    assert alike.notes == (
+        "This is one of its 3 like steps.",
+        "The products that were read have 100% of its kernels' time.",
+    )
     assert "Its 3 steps differ" in differing.notes[0]
 
 

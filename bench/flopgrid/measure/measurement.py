@@ -49,7 +49,9 @@ class Measurement(Runner):
         self._proven = 0  # how many rounds came before its last check
         self._expected_s = 0.0  # one call, as far as that is known
         self._neighbours = Neighbours()
-        self._seeds = random.Random(f"{client.spec.seed} {client.name} {self.case.title} {self.variant}")  # of its turns
+        self._seeds = random.Random(
+            f"{client.spec.seed} {client.name} {self.case.title} {self.variant}"
+        )  # of its turns
         self._slot = client.new_slot()
         self._held_in: int | None = None  # which of the client's processes has its operands
         self._is_checked = True  # whether that process has checked its first result

@@ -42,7 +42,7 @@ class NumpyBackend(Backend):
 
     def checking(self) -> contextlib.AbstractContextManager[Any]:
         """The checks use NumPy's pool too, and a user's function may have a pool of its own."""
-        return self.blas.limit(limits=1) if self.blas else super().checking()  # type: ignore[no-any-return]
+        return self.blas.limit(limits=1) if self.blas else super().checking()
 
     def numpy_type(self, dtype: str) -> Any:
         return dtype if hasattr(np, dtype) else None

@@ -17,7 +17,9 @@ _PROBLEM = re.compile(r"\b([nt]{2})_(\d{1,9})_(\d{1,9})_(\d{1,9})(?:_B_(\d{1,9})
 
 
 def recognises(text: str) -> bool:
-    return "tunableop_" in text.lower() and any(_OPERATOR.search(line) and _PROBLEM.search(line) for line in text.splitlines())
+    return "tunableop_" in text.lower() and any(
+        _OPERATOR.search(line) and _PROBLEM.search(line) for line in text.splitlines()
+    )
 
 
 def read(path: Path) -> Listing:
