@@ -54,11 +54,12 @@ class Account:
     def sentences(self) -> Iterator[str]:
         if not (total := self.read + self.rest.total()):
             return
-        yield f"The products that were read have {self._share(self.read)} of {self.of_what}."
+        if self.read:
+            yield f"The products that were read have {self._share(self.read)} of {self.of_what}."
         if largest := [item for item in self.rest.most_common(_MOST_OWNERS) if item[1] >= total / 100]:
             owners = ", ".join(f"{name[:_LONGEST_NAME]} {self._share(time)}" for name, time in largest)
-            yield f"The largest owners of the rest are {owners}."
-        if self.lacks_most:
+            yield f"The largest owners of {'the rest' if self.read else self.of_what} are {owners}."
+        if self.read and self.lacks_most:
             lacking = self._share(self.unread.total())
             yield f"It has no total, since {lacking} is in products that could not be read, or may be."
         if self.unread[_GRAPHS] >= total / 100:
