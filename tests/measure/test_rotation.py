@@ -98,7 +98,7 @@ def test_no_variant_gets_a_copy_that_was_read_lately():
 def test_a_run_records_the_copies_and_they_hide_no_cheat(tmp_path):
     shapes = tmp_path / "shapes.csv"
     shapes.write_text("m,n,k,count\n4,256,256,12\n")
-    names = ("honest", "keeps_by_identity", "keeps_the_weights")
+    names = ("honest", "keeps_by_shape", "keeps_the_weights")
     contenders = ({"name": name, "function": f"{cheats.__file__}:{name}"} for name in names)
     spec = spec_file(tmp_path, *contenders, threads=1)
     words = "--shapes", shapes, "--precision", "fp32", "--runtime", "current", "--out", tmp_path / "run"
