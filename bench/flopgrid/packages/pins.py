@@ -90,7 +90,7 @@ def resolve(stack: Stack, version: str | None = None, packages: Sequence[str] = 
                 lines = [x for x in lines if not _CUDA_PACKAGES.match(x) or x.partition("==")[0] in asked]
             pythons = f">=3.{minor},<={newest}" if newest else f">=3.{minor}"
             return "\n".join([f"# {stack.name}, resolved by flopgrid. python{pythons}", *lines, ""])
-    said = mirrors.redact(re.sub(r"(?m)^warning: .*", "", done.stderr))
+    said = mirrors.redact(re.sub(r"(?m)^\s*(warning|hint): .*", "", done.stderr))
     wanted = " with ".join(filter(None, (f"{stack.framework} {version or stack.version}", ", ".join(packages))))
     why = ". ".join([" ".join(said.split())[:400].rstrip("."), *(its.if_missing for its in old if its.if_missing)])
     raise UnavailableError(f"{wanted} cannot be installed for {stack.device}: {why}")
