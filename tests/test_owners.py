@@ -11,7 +11,7 @@ from flopgrid.workloads.operation import Operation, operation_kinds
 from flopgrid.workloads.workload import workloads
 
 OWNERS = ("devices/kinds/", "workloads/builtin/", "worker/backends/", "worker/workloads/", "store/format1.py")
-NOT_A_DEVICE = {("packages/install.py", "cpu")}  # the name of a build of torch
+NAMESAKES = {("packages/install.py", "cpu"), ("workloads/programs/program.py", "attention")}  # a build, and a role
 
 
 def compared_texts(path):
@@ -27,13 +27,13 @@ def test_no_name_is_compared_outside_its_owner():
     names = {*device_kinds(), *workloads(), *operation_kinds()} - {"shapes"}  # which is a spec key too
     files = {path.relative_to(paths.PACKAGE).as_posix(): path for path in paths.PACKAGE.rglob("*.py")}
     found = {(name, text) for name, path in files.items() for text in compared_texts(path) if text in names}
-    assert {(name, text) for name, text in found if not name.startswith(OWNERS)} == NOT_A_DEVICE
+    assert {(name, text) for name, text in found if not name.startswith(OWNERS)} == NAMESAKES
 
 
 def test_an_unknown_name_gets_nobodys_behaviour():
     with pytest.raises(KeyError):
         kind_of("npu")
     with pytest.raises(KeyError):
-        _ = Operation("attention").flops
+        _ = Operation("fft").flops
     with pytest.raises(TypeError, match="abstract"):
         type("Incomplete", (DeviceKind,), {})()

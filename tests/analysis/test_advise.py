@@ -224,7 +224,7 @@ def test_the_fit_finds_the_curve_that_made_the_times(tmp_path):
 
 def test_python_has_every_function(tmp_path):
     assert {"advise", "products", "history", "cost", "report", "run"} <= set(dir(api))
-    assert api.products(model="my model.json", workload="model-decode")["count"].sum() == 32 * 9 + 1
+    assert api.products(model="my model.json", workload="model-decode")["count"].sum() == 32 * 8 + 1
     small = {"framework": "numpy", "precision": "fp32", "sizes": 64, "rounds": 3, "yardstick": False}
     run = api.run(runtime="current", out="run", quiet=True, platform="box", price=2, **small)
     assert api.cost(run)[["platform", "price_per_hour"]].values.tolist() == [["box", 2]]

@@ -144,6 +144,6 @@ def test_narrow_weights_leave_attention_in_bf16_and_its_cells_serve_every_step(t
     operations = {part.operation: None for name in decode.precisions for part in decode.step(name).parts}
     made_up.write(tmp_path, [cell(case=Case("decode", operation)) for operation in operations], spec=spec)
     assert steps(api.matrix(tmp_path))[["precision", "status"]].values.tolist() == [["bf16", "ok"], ["int4", "ok"]]
-    assert "scores in bf16" in flopgrid("matrix", tmp_path, "-v").stdout
+    assert "attention in bf16" in flopgrid("matrix", tmp_path, "-v").stdout
     only = api.matrix(tmp_path, precision="int4")
     assert (steps(only)["precision"].tolist(), set(only["precision"])) == (["int4"], {"int4", "bf16"})

@@ -1,8 +1,10 @@
 """Traces that the real profiler wrote, against torch's own count of the same step."""
 
+from functools import partial
+
 import pytest
 
-from flopgrid.workloads.programs.shapes import read_shapes
+from flopgrid.workloads.programs.shapes import read_shapes, torch_operators
 
 
 @pytest.fixture
@@ -47,11 +49,24 @@ def test_a_training_step_has_the_operations_that_torch_counts(torch, tmp_path, a
     assert {part.operation.precision for part in program.parts} == {"bf16" if autocast else "fp32"}
 
 
-def test_fused_attention_is_two_products_forward_and_four_back(torch, tmp_path):
+def test_fused_attention_keeps_its_heads_and_its_mask_and_counts_its_forward_call_once(torch, tmp_path):
     queries, keys = torch.ones(2, 6, 10, 16, requires_grad=True), torch.ones(2, 2, 24, 16, requires_grad=True)
 
     def step():
-        torch.nn.functional.scaled_dot_product_attention(queries, keys, keys, enable_gqa=True).sum().backward()
+        attend = partial(torch.nn.functional.scaled_dot_product_attention, queries, keys, keys, enable_gqa=True)
+        (attend() + attend(is_causal=True) + attend(is_causal=True)).sum().backward()
+        attend()
 
     parts = traced(torch, step, tmp_path / "trace.json").parts
-    assert sum(part.flops for part in parts if part.role == "attention") == 6 * 2 * (2 * 6 * 10) * 24 * 16
+    assert {part.operation.rules.size(part.operation): part.count for part in parts} == {
+        "10x24x16 heads 6/2 batch 2": 1,
+        "10x24x16 heads 6/2 batch 2 +backward": 1,
+        "10x10x16 heads 6/2 batch 2 causal +backward": 2,
+    }
+
+
+def test_each_fused_operator_is_read_at_its_own_is_causal(torch):
+    for name, places in torch_operators._FUSED.items():
+        for suffix, place in zip(("", "_backward"), places, strict=True):
+            schema = getattr(torch.ops.aten, f"_scaled_dot_product_{name}{suffix}").default._schema
+            assert schema.arguments[place].name == "is_causal", schema

@@ -4,6 +4,7 @@ import hashlib
 import json
 import subprocess
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -21,6 +22,7 @@ LLAMA = {"model_type": "llama", **GROUPED}
 UNUSUAL = {
     "sliding": {**GROUPED, "model_type": "mistral", "sliding_window": 8},
     "sparse": {**LATENT, "model_type": "deepseek_v32", "index_topk": 8, "index_n_heads": 2, "index_head_dim": 16},
+    "chunked": {**GROUPED, "model_type": "llama4_text", "attention_chunk_size": 8, "head_dim": 16},
     "multimodal": {"model_type": "a-new-wrapper", "text_config": LLAMA},
     "new but plain": {**LLAMA, "model_type": "a-new-family", "hidden_act": "silu", "rope_theta": 1e4},
 }
@@ -67,6 +69,19 @@ def flops(program, role=None):
     return sum(part.flops for part in program.parts if role in (None, part.role))
 
 
+def unfused_flops(program):
+    """As the models' reference code has them: every score, and two products back for each one forward."""
+    total = 0
+    for part in program.parts:
+        plain = replace(part.operation, causal=False, window=0, backward=False)
+        total += part.count * plain.flops * (3 if part.operation.backward else 1)
+    return total
+
+
+def attention_of(program):
+    return {it.rules.size(it) for part in program.parts if (it := part.operation).query_heads}
+
+
 @pytest.fixture(scope="module")
 def counted(steps):
     twins = {family: (twin(family), steps(twin(family))["model-train"].model.name, BATCH, SEQUENCE) for family in TWINS}
@@ -85,7 +100,7 @@ def test_a_family_has_the_operations_that_torch_counts_in_its_real_twin(family, 
         # torch's gradients of two triangular solves have products; the state after the last chunk has no gradient.
         expected["model-train"] -= 2 * 2 * 8 * (64 * 64 * 16 - 64 * 16 * 16)
     traced = steps(twin(family))
-    assert {step: flops(traced[step]) for step in expected} == pytest.approx(expected, rel=0.01)
+    assert {step: unfused_flops(traced[step]) for step in expected} == pytest.approx(expected, rel=0.01)
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
@@ -102,9 +117,9 @@ def test_a_dense_models_sums_written_out(steps):
     layers, attention = 32 * (q_and_out + k_and_v + mlp), 32 * 2 * SEQUENCE * 4096  # for one token
     traced = steps(LLAMA_3_1_8B)
     assert traced["model-train"].model.parameters == layers + 2 * head + 65 * 4096 == 8_030_261_248
-    assert flops(traced["model-train"]) == 3 * 2 * (layers + head + attention) * BATCH * SEQUENCE
+    assert flops(traced["model-train"]) == 2 * (3 * (layers + head) + 3.5 * attention / 2) * BATCH * SEQUENCE
     assert flops(traced["model-decode"]) == 2 * (layers + head + attention) * BATCH
-    assert flops(traced["model-prefill"]) == 2 * ((layers + attention) * SEQUENCE + head) * BATCH
+    assert flops(traced["model-prefill"]) == 2 * ((layers + attention / 2) * SEQUENCE + head) * BATCH
     assert traced["model-decode"].model.cache_values == 2 * 32 * 8 * 128 * SEQUENCE * BATCH
     untraced = steps({key: value for key, value in LLAMA_3_1_8B.items() if key != "model_type"})
     assert [program.id for program in untraced.values()] == [program.id for program in traced.values()]
@@ -126,15 +141,28 @@ def test_experts_share_the_tokens_evenly_and_the_idle_ones_do_nothing(steps):
 
 def test_latent_attention_decodes_from_the_compressed_cache(steps):
     decoding = steps(twin("deepseek_v3"))["model-decode"]
-    assert shapes(decoding, "scores") == {(4, SEQUENCE, 16 + 8, BATCH)}
+    assert attention_of(decoding) == {"4x20x24 heads 1 values 16 batch 2"}
     assert shapes(decoding, "absorbed") == {(BATCH, 16, 12, 4), (BATCH, 20, 16, 4)}
     assert decoding.model.cache_values == 2 * BATCH * SEQUENCE * (16 + 8)
 
 
 @pytest.mark.parametrize("kind", ["sliding", "sparse"])
 def test_a_query_meets_only_the_keys_that_it_may_see(kind, steps):
-    for program in steps(UNUSUAL[kind], ["model-decode", "model-prefill"]).values():
-        assert {keys for _, keys, _, _ in shapes(program, "scores")} == {8}
+    traced = steps(UNUSUAL[kind], ["model-decode", "model-prefill"])
+    (decoding,), (prefill,) = map(attention_of, traced.values())
+    assert ("x8x" in decoding, prefill.startswith("20x20x"), prefill.endswith("causal window 8")) == (True, True, True)
+
+
+def test_attention_in_chunks_is_a_batch_of_short_ones(steps):
+    found = attention_of(steps(UNUSUAL["chunked"])["model-prefill"])
+    assert found == {"8x8x16 heads 4/2 batch 4 causal", "4x4x16 heads 4/2 batch 2 causal"}
+
+
+@pytest.mark.parametrize(
+    ("family", "masks"), [("llama", [True]), ("bert", [False]), ("vit", [False]), ("whisper", [False, False, True])]
+)
+def test_only_a_decoders_own_attention_is_causal(family, masks, steps):
+    assert sorted("causal" in size for size in attention_of(steps(twin(family))["model-train"])) == masks
 
 
 @pytest.mark.parametrize("kind", ["multimodal", "new but plain"])

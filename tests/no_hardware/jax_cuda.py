@@ -1,10 +1,12 @@
 """The worker's JAX programs lower for CUDA, with the precision that was asked for."""
 
+import itertools
+
 import jax
 
 from flopgrid.model.precisions import PRECISIONS
-from flopgrid.worker.backends.base import Product
-from flopgrid.worker.backends.jax_backend import program
+from flopgrid.worker.backends.base import Attention, Product
+from flopgrid.worker.backends.jax_backend import MODULES, attention_calls, program
 
 EXPECTED = {
     "fp64": "tensor<256x128xf64>",
@@ -38,4 +40,13 @@ for name, precision in PRECISIONS.items():
     assert EXPECTED[name] in module, module
     assert module.count("stablehlo.dot_general") == 1, module
     assert ("HIGHEST" in module) == (name == "fp32"), module
+jax.config.update("jax_enable_x64", False)
+for platform, name in itertools.product(("cuda", "tpu"), ("fp32", "bf16", "default")):
+    shape = Attention(PRECISIONS[name], 200, 200, 64, 1, 4, 4, 64, causal=True, window=50, backward=True)
+    function = attention_calls(shape, platform, 0)["compiled"].function(MODULES, shape.names)
+    given = [jax.ShapeDtypeStruct((1, 200, 4, 64), jax.numpy.dtype(shape.precision.input))] * 4
+    module = jax.export.export(jax.jit(function), platforms=[platform])(*given).mlir_module()
+    assert module.count("[HIGHEST, HIGHEST]") == (module.count("stablehlo.dot_general") if name == "fp32" else 0), (
+        module
+    )
 print(f"jax {jax.__version__}: lowered for CUDA in {list(PRECISIONS)}")

@@ -3,17 +3,20 @@
 It cannot autotune, so a real card may get another kernel; but not other types, or another transpose.
 """
 
+import itertools
 import re
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import jax
+from jax._src.cudnn import fused_attention_stablehlo as cudnn
 from jax.experimental import topologies
 from jax.sharding import SingleDeviceSharding
 
 from flopgrid.model.precisions import PRECISIONS
-from flopgrid.worker.backends.base import Product
-from flopgrid.worker.backends.jax_backend import keeps_block_scales, program
+from flopgrid.worker.backends.base import Attention, Product
+from flopgrid.worker.backends.jax_backend import MODULES, attention_calls, keeps_block_scales, program
 
 SIDE = 4096
 # Compute capability, multiprocessors, their threads and their shared memory. From OpenXLA's
@@ -106,6 +109,38 @@ def check(card, name):
     return min(instructions).split(".")[0]
 
 
+def lowered_attention(card, name, variant, m, window, backward):
+    shape = Attention(PRECISIONS[name], m, SIDE, 128, 1, 32, 8, 128, m > 1, window, backward)
+    sides = [(1, m, 32, 128), (1, SIDE, 8, 128), (1, SIDE, 8, 128), (1, m, 32, 128)][: len(shape.names)]
+    dtype, sharding = jax.numpy.dtype(shape.precision.input), SingleDeviceSharding(device(card))
+    function = attention_calls(shape, "cuda", CARDS[card][0])[variant].function(MODULES, shape.names)
+    return jax.jit(function).lower(*(jax.ShapeDtypeStruct(its, dtype, sharding=sharding) for its in sides))
+
+
+def check_attention(card):
+    """cuDNN builds its own kernels, and only on a card, so that call goes as far as JAX's rules for it."""
+    capability = CARDS[card][0]
+    jax.config.update("jax_enable_x64", False)
+    names, cases = (
+        ("fp32", "bf16" if capability >= 8 else "fp16"),
+        ((SIDE, 0, True), (SIDE, 1024, False), (1, 0, False)),
+    )
+    for name, case in itertools.product(names, cases):
+        compiled = lowered_attention(card, name, "compiled", *case).compile()
+        assert "fmha" not in compiled.as_text()
+        assert compiled.memory_analysis().temp_size_in_bytes >= 2 * 32 * case[0] * SIDE  # so it is not fused
+    with (
+        mock.patch.object(cudnn, "check_cudnn_version", lambda: 91002),
+        mock.patch.object(cudnn, "check_compute_capability", lambda least: capability >= float(least)),
+        mock.patch.object(cudnn, "is_cuda_compute_capability_equal", lambda its: capability == float(its)),
+    ):
+        for case in cases if capability >= 8 else ():
+            assert "__cudnn$fmha" in lowered_attention(card, "bf16", "compiled+cudnn", *case).as_text()
+    print(card, "attention compiles in", names, flush=True)
+
+
+for card in CARDS:
+    check_attention(card)
 for card, (capability, *_) in CARDS.items():
     print(card, {name: check(card, name) for name in PRECISIONS if capability >= SINCE.get(name, 0)}, flush=True)
 assert keeps_block_scales(PRECISIONS["nvfp4"], device("B200"))

@@ -1,6 +1,7 @@
 """torch's own CUDA shape and layout rules, applied to the backend's calls through fake CUDA tensors."""
 
 import inspect
+import itertools
 from unittest import mock
 
 import numpy as np
@@ -12,8 +13,12 @@ from flopgrid.model.messages import Start
 from flopgrid.model.outcomes import UnsupportedError
 from flopgrid.model.precisions import PRECISIONS
 from flopgrid.worker.backends import torch_scaled
-from flopgrid.worker.backends.base import Product
+from flopgrid.worker.backends.base import Attention, Product
 from flopgrid.worker.backends.torch_backend import TorchBackend
+from flopgrid.worker.timing import outputs
+
+SDPA = torch.nn.functional.scaled_dot_product_attention
+MASKS = (333, True, 0), (333, False, 0), (1, False, 0), (333, True, 100), (40, True, 0)  # queries, causal, window
 
 
 class WithoutACard(TorchBackend):
@@ -54,6 +59,18 @@ def call(kernel, product):
     return torch._scaled_mm(first, second, first_scales, second_scales, out_dtype=torch.bfloat16)
 
 
+def fused(q, k, v, attn_mask=None, is_causal=False, enable_gqa=False):
+    cuda, aten = torch.backends.cuda, torch.ops.aten
+    if q.dtype == torch.float32:
+        return SDPA(q, k, v, attn_mask, is_causal=is_causal, enable_gqa=enable_gqa)
+    assert enable_gqa
+    if cuda.flash_sdp_enabled() and attn_mask is None:
+        return aten._scaled_dot_product_flash_attention(q, k, v, is_causal=is_causal)[0]
+    assert cuda.cudnn_sdp_enabled()
+    bias = None if attn_mask is None else attn_mask.to(q.dtype).expand(*q.shape[:3], -1)
+    return aten._scaled_dot_product_cudnn_attention(q, k, v, bias, True, is_causal=is_causal)[0]
+
+
 def refused_by_torch(call):
     try:
         call()
@@ -80,6 +97,20 @@ with FakeTensorMode():
                     assert backend.device_of(result) == "cuda"
                     accepted.add(name)
     assert accepted == set(PRECISIONS), accepted
+
+    # Attention. torch chooses its kernel by the card, so each fused operator is called as its dispatcher would.
+    for name, (m, causal, window), backward in itertools.product(("fp32", "bf16", "fp16"), MASKS, (False, True)):
+        shape = Attention(PRECISIONS[name], m, 333, 64, 2, 8, 2, 64, causal, window, backward)
+        sides = [(2, 8, m, 64), (2, 2, 333, 64), (2, 2, 333, 64), (2, 8, m, 64)][: len(shape.names)]
+        place = "meta" if backward else "cuda"  # the rules are the same, and autograd would ask for a real stream
+        given = [torch.empty(its, dtype=getattr(torch, shape.precision.input), device=place) for its in sides]
+        calls = backend.in_mode(backend.attention(shape))
+        assert ("eager+cudnn" in calls) == (name != "fp32")
+        for variant, code in calls.items():
+            with mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", fused):
+                results = outputs(backend.function_of(code, shape.names)(*given))
+            assert [tuple(it.shape) for it in results] == [sides[0], *sides[: 3 * backward]], (shape, variant)
+            assert {(backend.type_of(it), backend.device_of(it)) for it in results} == {(shape.precision.input, place)}
 
     # The rules are really in force here: what the backend refuses, torch refuses too.
     one = torch.ones((), device="cuda")

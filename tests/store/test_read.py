@@ -61,7 +61,7 @@ def test_nothing_to_read(tmp_path):
     ("path", "value", "said"),
     [
         ("case.operation.precision", "fp6", "the precision 'fp6'"),
-        ("case.operation.kind", "attention", "the operation 'attention'"),
+        ("case.operation.kind", "fft", "the operation 'fft'"),
         ("case.workload", "fft", "the workload 'fft'"),
         ("device", "npu:1", "the device 'npu:1'"),
         ("status", "postponed", "'postponed'"),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from flopgrid.errors import UsageError
 from flopgrid.spec.keys import Spec
+from flopgrid.workloads.builtin.attention import Attention
 from flopgrid.workloads.builtin.products import Product
 from flopgrid.workloads.programs.program import Part, Program, merged
 from flopgrid.workloads.workload import Target, workloads
@@ -29,7 +30,7 @@ def _as_program(name: str, spec: Spec) -> Program | None:
     if make is None:
         return None
     operations = list(make(spec, Target()))
-    if any(operation.kind != Product.name or operation.depth > 1 for operation in operations):
+    if any(operation.kind not in (Product.name, Attention.name) or operation.depth > 1 for operation in operations):
         raise UsageError(f"the workload {name} is not a list of single products. Try `--workload suites`")
     return Program(name, merged(map(Part, operations)), totalled=False)
 

@@ -10,7 +10,7 @@ from flopgrid.analysis.advice.estimates import Estimate
 from flopgrid.analysis.advice.footprint import USABLE, Footprint, rule_of
 from flopgrid.analysis.advice.options import Option
 from flopgrid.analysis.advice.shortlist import Advice
-from flopgrid.display.export import Export, Value
+from flopgrid.display.export import Export, Value, attention_columns
 from flopgrid.display.sheet import Sheet, grouped, plain_sheet
 from flopgrid.display.wording.prices import BOUND, cost_unit
 from flopgrid.display.wording.words import figure, listed
@@ -78,6 +78,7 @@ def each_export(advice: Advice) -> Export:
         "cost": lambda row: row[0].cost_of(row[1].count * row[2].seconds),
         "source": lambda row: row[2].basis,
         "step_precision": lambda row: row[0].step.precision,
+        **attention_columns(lambda row: row[1].operation),
     }
     return Export.of(_rows(advice), columns)
 

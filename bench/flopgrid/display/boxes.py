@@ -13,7 +13,7 @@ from flopgrid.analysis.results import Result
 from flopgrid.display.metrics import BEST, SPEED, Metric, Reading
 from flopgrid.display.sheet import Box, grouped
 from flopgrid.display.wording.cautions import hidden_fault
-from flopgrid.display.wording.words import ShownUnit, duration, span, times, unit_for
+from flopgrid.display.wording.words import ShownUnit, duration, listed, span, times, unit_for
 from flopgrid.inputs.values import shape_text
 from flopgrid.model.outcomes import FAULTS
 from flopgrid.model.precisions import PRECISIONS, Float32Mode
@@ -116,13 +116,19 @@ class MetricBoxes(EntryBoxes):
             self.has_cards = True
         if fault := hidden_fault(entry):
             under, tone = f"{under} {self.cite(fault)}".strip(), "fault"
-        tip = ", ".join(filter(None, (cell.types, cell.computed, cell.call)))
+        tip = ", ".join(filter(None, (cell.types, cell.computed, cell.kernel, cell.call)))
         heat = max(0.0, 1 - (self.hottest - math.log(reading.value)) / self.span) if reading.value else 0
         return Box(self.metric.text(reading.value / self.unit.size) + marks + size, under, tone, heat, tip)
 
     def notes(self) -> list[str]:
         cards = ["Each figure is the most typical card's, with the slowest and the fastest under it."]
-        return super().notes() + cards * self.has_cards
+        return [*super().notes(), *cards * self.has_cards, *self._kernels()]
+
+    def _kernels(self) -> list[str]:
+        told = (entry.result for entry in self.readings if entry.result.cell.kernel)
+        each = grouped(told, lambda result: result.cell.kernel).items()
+        words = [f"{listed(result.source.contender for result in own)}: {kernel}" for kernel, own in each]
+        return [f"Attention in {'; in '.join(words)}"] if words else []
 
     def _marks_of(self, entry: Entry) -> str:
         result = entry.result

@@ -7,6 +7,7 @@ import io
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, TypeVar
 
@@ -18,6 +19,7 @@ from flopgrid.analysis.results import Result
 from flopgrid.display import escape
 from flopgrid.display.metrics import Reading
 from flopgrid.display.wording.cautions import hidden_fault
+from flopgrid.workloads.operation import Operation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,6 +69,16 @@ def _from(owner: str, names: str) -> dict[str, Callable[[object], Value]]:
     return {name: attrgetter(f"{owner}.{name}".lstrip(".")) for name in names.split()}
 
 
+def attention_columns(operation_of: Callable[[T], Operation]) -> dict[str, Callable[[T], Value]]:
+    """They are empty for any other operation."""
+
+    def read(name: str, row: T) -> Value:
+        return getattr(operation, name) if (operation := operation_of(row)).query_heads else None
+
+    names = "query_heads", "key_heads", "value_width", "causal", "window", "backward"
+    return {name: partial(read, name) for name in names}
+
+
 CELL_COLUMNS: dict[str, Callable[[Result], Value]] = {
     **_from("cell", "contender framework device hardware"),
     **_from("work", "precision workload"),
@@ -100,6 +112,8 @@ CELL_COLUMNS: dict[str, Callable[[Result], Value]] = {
     "default_power_limit_w": lambda result: result.source.environment.device.default_power_limit_w or None,
     **_from("cell", "new_values"),
     "notes": lambda result: " ".join(result.notes),
+    **attention_columns(attrgetter("work.operation")),
+    **_from("cell", "kernel"),
 }
 
 
@@ -143,5 +157,6 @@ def matrix_export(entries: list[Entry], metric: str, read: Callable[[Entry], Rea
         **_from("result.source.environment", "version"),
         "recommended": lambda entry: entry in picked,
         "notes": lambda entry: " ".join(entry.result.notes),
+        **_from("result.cell", "kernel"),
     }
     return Export.of(entries, columns)

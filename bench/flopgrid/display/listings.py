@@ -9,7 +9,7 @@ from textwrap import shorten
 from flopgrid.analysis.compare import Comparison
 from flopgrid.analysis.products import Listed
 from flopgrid.analysis.results import Result
-from flopgrid.display.export import Value
+from flopgrid.display.export import Value, attention_columns
 from flopgrid.display.sheet import Sheet, plain_sheet
 from flopgrid.display.wording.words import duration, figure, times, unit_for
 
@@ -28,6 +28,7 @@ PRODUCT_COLUMNS: dict[str, Callable[[Listed], Value]] = {
     "precision": lambda row: row.precision,
     "flops": lambda row: row.part.flops,
     "share": lambda row: row.share,
+    **attention_columns(lambda row: row.part.operation),
 }
 
 COMPARISON_COLUMNS: dict[str, Callable[[Comparison], Value]] = {

@@ -70,6 +70,7 @@ class Framework:
     colour: str
     shape: str
     keras_backend: str = ""  # "" if it cannot train a model
+    fuses_attention: bool = False  # in its plain call
     distributes: bool = False  # whether it can spread work over devices
     # Precisions that it computes in a scalar loop on a CPU, unless that has one of these extensions.
     scalar_without: dict[str, tuple[str, ...]] = field(default_factory=dict)

@@ -17,6 +17,7 @@ FRAMEWORK = Framework(
     colour="#D55E00",
     shape="circle",
     keras_backend="torch",
+    fuses_attention=True,
     distributes=True,
     # With these it calls oneDNN.
     scalar_without={

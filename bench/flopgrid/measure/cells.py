@@ -136,6 +136,7 @@ def _measured(location: Location, measurement: Measurement, median_s: float) -> 
         accuracy=proof.accuracy,
         arithmetic="emulated" if facts.emulation else support.arithmetic,
         computed=facts.emulation or support.note,
+        kernel=facts.kernel,
         variant=facts.variant,
         call=facts.call,
         tuned=bool(measurement.variant),

@@ -197,6 +197,7 @@ class Client:
             pilot=pilot,
             copies_of_b=0 if pilot else self.copies_of_b.get(case, 0),
             new_values=self.spec.has_function and not pilot and self.name != YARDSTICK.name,
+            in_step=any(program.totalled and program.workload == case.workload for program in self.spec.programs),
         )
 
     def prepare(self, order: Prepare) -> Prepared:

@@ -48,8 +48,7 @@ def _call_s(cell: PlannedCell, worker: WorkerPlan) -> float:
 def _host_s(cell: PlannedCell) -> float:
     """To make one pair of operands, and to check their result."""
     operation = cell.case.operation
-    values = operation.batch * (operation.m * operation.k + operation.k * operation.n + operation.m * operation.n)
-    return _VALUE_S * values * (1 if operation.flops else 1 / 2)
+    return _VALUE_S * operation.values * (1 if operation.flops else 1 / 2)
 
 
 def _timed(plan: DevicePlan, group: Group) -> Iterator[tuple[PlannedCell, float]]:

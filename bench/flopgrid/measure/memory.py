@@ -8,8 +8,10 @@ from typing import Protocol
 
 from flopgrid.devices.device import Device
 from flopgrid.devices.kinds import kind_of
+from flopgrid.frameworks import frameworks
 from flopgrid.measure import rotation
 from flopgrid.runtimes.base import WorkerPlan
+from flopgrid.spec.contenders import Contender
 from flopgrid.spec.keys import Spec
 from flopgrid.workloads.case import Case
 from flopgrid.workloads.operation import GB, Operation
@@ -21,6 +23,8 @@ CONTEXT = 0.6 * GB  # that each process takes of an accelerator's memory
 class Held(Protocol):
     """A cell, while it takes turns."""
 
+    @property
+    def contender(self) -> Contender: ...
     @property
     def case(self) -> Case: ...
     @property
@@ -54,13 +58,16 @@ class Memory:
         for_alternatives = need.alternatives + (0 if operation.layout else rotated) if cell.alternatives else 0
         return (need.held + rotated + for_alternatives) / self._devices(operation)
 
-    def _passing(self, operation: Operation) -> float:
-        need = operation.memory
-        return (need.passing + need.held * self.new_values) / self._devices(operation)
+    def _passing(self, cell: Held) -> float:
+        operation, contender = cell.case.operation, cell.contender
+        need, may_fuse = operation.memory, contender.function or frameworks()[contender.framework].fuses_attention
+        return (need.passing + (0 if may_fuse else need.unfused) + need.held * self.new_values) / self._devices(
+            operation
+        )
 
     def _need(self, cells: Sequence[Held], alive: int) -> float:
         """Of the device. On an accelerator every worker keeps what a call took in passing."""
-        passing = max(self._passing(cell.case.operation) for cell in cells)
+        passing = max(map(self._passing, cells))
         return sum(map(self._held, cells)) + passing * (1 if self.is_host else max(1, min(alive, len(cells))))
 
     def _devices(self, operation: Operation) -> int:

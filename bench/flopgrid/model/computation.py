@@ -20,3 +20,21 @@ class Computation:
     devices: int = 1  # that the work is spread over
     model: str = ""  # that is trained
     learning_rate: float | None = None  # None is the model's own
+    # Attention has M queries and N keys, each K wide. Under a mask, the queries are the last M of the keys' tokens.
+    query_heads: int = 0
+    key_heads: int = 0
+    value_width: int = 0
+    causal: bool = False
+    window: int = 0  # a query sees only the keys that are less than this far from it. 0: all
+    backward: bool = False  # with the gradients of q, k and v
+
+    @property
+    def values_of_b(self) -> int:
+        """What a model keeps between calls: a product's weights, or attention's keys and values."""
+        return self.batch * self.n * (self.key_heads or 1) * (self.k + self.value_width)
+
+    @property
+    def values(self) -> int:
+        """In its operands and results."""
+        per_row = self.query_heads * (self.k + self.value_width) or self.k + self.n
+        return (self.batch * self.m * per_row + self.values_of_b) * (1 + self.backward)

@@ -17,6 +17,7 @@ from flopgrid.model.outcomes import Cause, Status
 Reply = TypeVar("Reply")
 
 MOST_COPIES = 2048  # of an operand, that calls take in turn
+NOT_FUSED = "not fused"  # ends the name of an attention kernel that keeps the whole matrix of scores
 POWER_CAP = "power cap"  # the one reason for throttling that a healthy card has
 
 
@@ -107,6 +108,7 @@ class Facts:
     flops: float = 0  # of one call, where only the worker can count them
     types: str = ""  # where they are not the precision's own
     emulation: str = ""  # how it is computed, where the framework does not use the hardware's instructions
+    kernel: str = ""  # which of its attention kernels ran, where the framework tells
     new_values: bool = False  # whether every timed call has its own, and is checked
 
 
@@ -141,7 +143,8 @@ class Prepare(Computation, Request[Prepared]):
     slot: int = 0  # whatever it held is freed first. Slot 0 is for pilots: any Prepare frees it
     pilot: bool = False  # only a time is wanted, to predict a larger case from
     copies_of_b: int = 0  # that a product's calls take in turn. 0 leaves it to the device's cache_bytes
-    new_values: bool = False  # for every timed call of a product, which is then checked too
+    new_values: bool = False  # for every timed call, which is then checked too
+    in_step: bool = False  # it is one of a step's operations
 
     def reply_type(self) -> type[Prepared]:
         return Prepared

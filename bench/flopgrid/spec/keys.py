@@ -58,7 +58,9 @@ class Spec:
     workloads: tuple[str, ...] = key((MATMUL.name,), names.workload_list, LIST, names.WORKLOAD_HELP, "workload")
     programs: tuple[Program, ...] = ()  # written out, so that a stored run needs no shapes file and no model's config
     batch: int | None = key(None, whole(1, 1 << 20), "N", "for training, suites, --model and batched products")
-    sequence: int | None = key(None, whole(1, 1 << 22), "N", "its length, for --model and the transformer suites")
+    sequence: int | None = key(
+        None, whole(1, 1 << 22), "N", "its length, for --model, attention and the transformer suites"
+    )
     layouts: tuple[str, ...] = key((), each(LAYOUT), LIST, "NN, NT, TN, TT (default: the plain call's)", "layout")
     depths: tuple[int, ...] = key(
         (1, 4, 16), each(whole(1, 64)), LIST, "lengths of the chain workload (default: 1,4,16)", "depth"

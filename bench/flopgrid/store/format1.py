@@ -14,7 +14,8 @@ from flopgrid.spec.keys import Spec
 from flopgrid.spec.load import with_programs
 from flopgrid.workloads.case import Case
 from flopgrid.workloads.operation import Operation
-from flopgrid.workloads.programs.program import Part, Program
+from flopgrid.workloads.programs.layers import trained
+from flopgrid.workloads.programs.program import Part, Program, merged
 from flopgrid.workloads.workload import workloads
 
 
@@ -49,6 +50,19 @@ class _OldManifest(msgspec.Struct):
     spec: _OldSpec = msgspec.field(default_factory=_OldSpec)
 
 
+def _as_it_was(part: Part) -> list[Part]:
+    """A suite's attention was two products for each key head, with no mask."""
+    its = part.operation
+    if not its.query_heads:
+        return [part]
+    grouped = Operation(m=its.m * its.query_heads // its.key_heads, batch=its.batch * its.key_heads)
+    products = (
+        Part(replace(grouped, n=its.n, k=its.k, layout="NT"), part.count, "scores"),
+        Part(replace(grouped, n=its.value_width, k=its.n, layout="NN"), part.count, "context"),
+    )
+    return [each for product in products for each in trained(product, (its.backward,) * 2)]
+
+
 def migrated_spec(spec: Spec, manifest: bytes) -> Spec:
     """`spec` with its programs. They have no roles: one precision served the whole step."""
     by_workload: dict[str, list[OldCase]] = {}
@@ -64,10 +78,11 @@ def migrated_spec(spec: Spec, manifest: bytes) -> Spec:
         for workload, cases in by_workload.items()
         if workload in workloads()
     ]
-    programs = with_programs(spec, own).programs
-    return replace(
-        spec, programs=tuple(replace(p, parts=tuple(replace(x, role="") for x in p.parts)) for p in programs)
-    )
+    programs = []
+    for program in with_programs(spec, own).programs:
+        parts = (replace(old, role="") for part in program.parts for old in _as_it_was(part))
+        programs.append(replace(program, parts=tuple(parts) if program.workload in by_workload else merged(parts)))
+    return replace(spec, programs=tuple(programs))
 
 
 def cause_of(status: str, reason: str) -> Cause:

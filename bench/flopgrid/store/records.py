@@ -155,6 +155,7 @@ class Cell(msgspec.Struct, omit_defaults=True, gc=False):
     accuracy: str = ""  # for float32 that may be rounded, the precision that its error points to
     arithmetic: str = ""  # native, emulated or unknown
     computed: str = ""  # how, if it is emulated and that is known
+    kernel: str = ""  # which of its attention kernels ran, where the framework tells
     variant: str = ""  # a short name for the call
     call: str = ""  # the line of code that was timed
     tuned: bool = False  # that call was picked as the fastest of several, and need not be the plain one

@@ -10,7 +10,8 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import eager_mask
 
 from flopgrid.errors import UsageError
-from flopgrid.tracer.recorder import Origin, Recorder, Tensor, mark
+from flopgrid.tracer.recorder import FUSED, Origin, Recorder, Tensor, mark
+from flopgrid.workloads.builtin.attention import masked
 from flopgrid.workloads.operation import Operation
 from flopgrid.workloads.programs import layers
 from flopgrid.workloads.programs.program import Part
@@ -18,18 +19,16 @@ from flopgrid.workloads.programs.program import Part
 NAME = "flopgrid"
 
 
-def _window(module: Any, options: dict[str, Any]) -> int | None:
+def _chunk(module: Any) -> int | None:
     config, layer = getattr(module, "config", None), getattr(module, "layer_idx", None)
     kinds = getattr(config, "layer_types", None)
-    if kinds and layer is not None and list(kinds[layer : layer + 1]) == ["chunked_attention"]:
-        return getattr(config, "attention_chunk_size", None)
-    window: int | None = options.get("sliding_window")
-    return 2 * window - 1 if window and not getattr(module, "is_causal", True) else window
+    is_chunked = kinds and layer is not None and list(kinds[layer : layer + 1]) == ["chunked_attention"]
+    return getattr(config, "attention_chunk_size", None) if is_chunked else None
 
 
 def _keys_seen(module: Any, queries: int, keys: int, options: dict[str, Any]) -> int:
-    """By one query."""
-    window = _window(module, options) or keys
+    """By one query, on one side of it. Sparse attention stands as a window of as many keys as it chooses."""
+    window: int = _chunk(module) or options.get("sliding_window") or keys
     if compressor := getattr(module, "compressor", None):  # the window's keys, then summaries of older ones
         recent = min(window, Recorder.current.context) if Recorder.current.is_decoding else queries
         return min(window, recent) + _chosen(compressor, keys - recent)
@@ -58,16 +57,30 @@ def _absorbed(recorder: Recorder, module: Any, query: Tensor, context: int) -> l
     each_head, latent = Operation(m=batch, batch=heads), rank + width - plain
     return [
         Part(replace(each_head, n=rank, k=plain, layout="NN"), 1, "absorbed keys", "weights"),
-        *layers.attention((batch, heads, 1, latent), (batch, 1, context, latent), (batch, 1, context, rank)),
+        layers.attention((batch, 1, heads, latent), (batch, 1, context, latent), (batch, 1, context, rank)),
         Part(replace(each_head, n=module.v_head_dim, k=rank, layout="NT"), 1, "absorbed values", "weights"),
     ]
 
 
+def _in_chunks(part: Part, chunk: int) -> list[Part]:
+    """Each sees only itself."""
+    whole, (count, rest) = part.operation, divmod(part.operation.m, chunk)
+    each = (
+        replace(whole, m=length, n=length, batch=whole.batch * times) for length, times in ((chunk, count), (rest, 1))
+    )
+    return [replace(part, operation=masked(operation, causal=True)) for operation in each if operation.m]
+
+
 def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **options: Any) -> tuple[Tensor, None]:
     recorder = Recorder.current
-    context = _keys_seen(module, query.shape[-2], key.shape[-2], options)
-    keys, values = ((*tensor.shape[:-2], context, tensor.shape[-1]) for tensor in (key, value))
-    parts = list(layers.attention(query.shape, keys, values))
+    recorder.features.add(FUSED)
+    queries, keys = query.shape[-2], key.shape[-2]
+    context, causal = _keys_seen(module, queries, keys, options), options.get("is_causal")
+    causal = getattr(module, "is_causal", True) if causal is None else causal
+    mask = (bool(causal), context) if queries <= keys else ()
+    parts = [layers.attention(query.shape, key.shape, value.shape, *mask)]
+    if (chunk := _chunk(module)) and chunk < queries:
+        parts = _in_chunks(parts[0], chunk)
     if hasattr(module, "kv_b_proj"):
         recorder.features.add("latent attention")
         parts = _absorbed(recorder, module, query, context) if recorder.is_decoding else parts

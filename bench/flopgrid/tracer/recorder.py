@@ -22,6 +22,7 @@ from flopgrid.workloads.programs.shapes import torch_operators
 from flopgrid.workloads.programs.shapes.torch_operators import Argument
 
 Tensor = Any
+FUSED = "fused attention"  # a feature
 
 
 class Origin(IntEnum):

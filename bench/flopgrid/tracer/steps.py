@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +13,7 @@ from flopgrid.errors import UsageError
 from flopgrid.model.outcomes import one_line
 from flopgrid.tracer import building, unread
 from flopgrid.tracer.inputs import Inputs
-from flopgrid.tracer.recorder import Call, Origin, Recorder, origin
+from flopgrid.tracer.recorder import FUSED, Call, Origin, Recorder, origin
 from flopgrid.workloads.programs import layers
 from flopgrid.workloads.programs.models.records import (
     DECODING,
@@ -33,12 +32,6 @@ _HOW = {
     "short convolutions": "no depthwise convolution along the sequence",
     "latent attention": "latent attention decoding from its compressed cache",
 }
-
-
-def _with_gradients(calls: list[Call]) -> Iterator[Part]:
-    for call in calls:
-        yield call.part
-        yield from (part for part, wanted in zip(layers.gradients(call.part), call.trained, strict=True) if wanted)
 
 
 def _held(value: Any, seen: set[int]) -> int:
@@ -63,7 +56,7 @@ class Tracer:
     def training(self) -> tuple[Part, ...]:
         with self.recorder.watching(self.batch * self.sequence) as calls:
             self.model(**self.inputs.whole(self.sequence))
-        return merged(_with_gradients(calls))
+        return merged(part for call in calls for part in layers.trained(call.part, call.trained))
 
     def _read(self, written: int) -> tuple[Any, list[Call]]:
         """A server needs the logits of the last token only."""
@@ -103,7 +96,8 @@ class Tracer:
         if ignored:
             how.append(f"nothing for {', '.join(ignored)}, which transformers ignores")
         active = parameters - round(sum(self.recorder.idle_weights.values()))
-        return ModelFacts(type(self.model).__name__, parameters, active, self.cache_values, tuple(how))
+        is_fused = FUSED in self.recorder.features
+        return ModelFacts(type(self.model).__name__, parameters, active, self.cache_values, tuple(how), is_fused)
 
 
 def _why(error: Exception) -> str:

@@ -14,14 +14,15 @@ from flopgrid.model.precisions import Precision
 
 from .backends.base import Backend
 from .operands import Operand
-from .timing import Loop
+from .timing import Loop, outputs
 
+_SURELY_COMPUTED_S = 0.25  # handing back a kept result never takes this long
 _QUICKER = 3  # no cache of the hardware's tells apart two calls whose operands were both just written
 _PAIRS = 16  # one quick call on new values ends the trial, and a crowded machine does not delay this many
 
 
 class Challenge:
-    """Calls the timed kernel with other values in A, which is given as it is stored."""
+    """Calls the timed kernel with other values in its first operand, A, which is given as it is stored."""
 
     def __init__(self, backend: Backend, loop: Loop, precision: Precision, a: Operand, seed: int) -> None:
         self.backend = backend
@@ -31,27 +32,31 @@ class Challenge:
         self.random = random.Random(seed)
         self.overwritten = False
 
+    @staticmethod
+    def is_needed(loop: Loop) -> bool:
+        return loop.call_s < _SURELY_COMPUTED_S
+
     def _call_with(self, a: Operand) -> tuple[Any, float]:
-        (old_a, b), values = self.loop.copies[0], self.backend.host_values(a)
+        (old_a, *others), values = self.loop.copies[0], self.backend.host_values(a)
         if a.scales is None:
             new_a = self.backend.overwrite(old_a, values, a.dtype)
         else:
             new_a = self.backend.place_scaled(values, a.scales, a.dtype, self.precision)
         self.overwritten = new_a is old_a
         start = perf_counter()
-        result = self.loop.call(new_a, b)
+        result = self.loop.call(new_a, *others)
         self.backend.wait(result)
-        return result, perf_counter() - start
+        return outputs(result)[-1], perf_counter() - start
 
     def _turned_s(self) -> float:
         """One call with the signs turned. A result that was kept stays as it was, which its last element shows."""
         backend = self.backend
-        last = np.array(backend.peek(self.loop.result))
+        last = np.array(backend.peek(outputs(self.loop.result)[-1]))
         result, seconds = self._call_with(self.a.negated())
         if np.array_equal(backend.peek(result), last):  # by chance, perhaps
             turned = np.array(backend.fetch(result))
             if turned.any() and np.array_equal(backend.fetch(self._call_with(self.a)[0]), turned):
-                raise WrongResultError("it keeps its result: when an input changed, the product did not follow")
+                raise WrongResultError("it keeps its result: when an input changed, the result did not follow")
         return seconds
 
     def _explains_the_loop(self, new_s: float) -> bool:

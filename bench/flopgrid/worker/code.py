@@ -1,7 +1,8 @@
 """A call as a line of Python. The timed function is compiled from that line, so what is shown is what was timed.
 
 In a product's line, `a` is the M×K operand and `b` the K×N one. Stored transposed, they are `at` and `w`: the second is
-how a linear layer keeps its weights. An operand's scales are beside it, as in `w_scales`.
+how a linear layer keeps its weights. An operand's scales are beside it, as in `w_scales`. Attention has `q`, `k` and
+`v`, and `g` is its result's gradient.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ class Code:
         return Code(f"f({names})", joined(self.setup, "f = " + compiler.format(f"lambda {names}: {self.timed}")))
 
     def function(self, modules: Mapping[str, Any], operands: tuple[str, ...]) -> Callable[..., Any]:
-        """Of the two stored operands. One that has scales is a pair, named like "(w, w_scales)"."""
+        """Of the stored operands. One that has scales is a pair, named like "(w, w_scales)"."""
         scope, file = dict(modules), f"<call {next(_FILES)}>"
 
         def set_up(values: dict[str, Any]) -> None:
@@ -41,10 +42,11 @@ class Code:
             scope["_set_up"] = None
 
         scope["_set_up"] = set_up
+        given = ", ".join(f"_{index}" for index in range(len(operands)))
         source = (
-            "def _call(_first, _second):\n"
+            f"def _call({given}):\n"
             "    global out\n"
-            f"    {', '.join(operands)} = _first, _second\n"
+            f"    {', '.join(operands)} = {given}\n"
             "    if _set_up: _set_up(dict(locals()))\n"
             + (f"    {self.timed}\n    return out" if self.is_statement else f"    return {self.timed}")
         )

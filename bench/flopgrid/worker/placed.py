@@ -3,24 +3,41 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import cycle
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from flopgrid.model.messages import MOST_COPIES, Prepare
+from flopgrid.model.messages import MOST_COPIES, Prepare, Proof
 from flopgrid.model.precisions import NUMBERS, PRECISIONS
 
 from . import operands
 from .backends.base import Backend
 from .chain import Chain
-from .operands import Operand
+from .operands import Array, Operand
 from .referee import Referee
 
-_IN_USE: WeakValueDictionary[tuple[Backend, Prepare], Placed] = WeakValueDictionary()
+_IN_USE: WeakValueDictionary[tuple[Backend, Prepare], Any] = WeakValueDictionary()
+
+Operands = TypeVar("Operands")
+
+
+def shared(make: Callable[[Backend, Prepare], Operands], backend: Backend, order: Prepare) -> Operands:
+    """Those that another call of this case holds, if there is one."""
+    key = backend, replace(order, variant="", slot=0)
+    found: Operands = _IN_USE.get(key) or _IN_USE.setdefault(key, make(backend, order))
+    return found
+
+
+def copies(backend: Backend, order: Prepare, size: float) -> tuple[int, int]:
+    """Of A and of B, which take `size` bytes. On an accelerator, enough that a call never finds its operands in the L2
+    cache. Where even the most would all stay in it, they would change nothing."""
+    can_outgrow = 0 < backend.cache_bytes < MOST_COPIES * size
+    past_cache = min(math.ceil(2 * backend.cache_bytes / size), MOST_COPIES) if can_outgrow else 1
+    return (1, order.copies_of_b) if order.copies_of_b else (past_cache, past_cache)
 
 
 class Placed:
@@ -30,24 +47,12 @@ class Placed:
         self.precision = precision = PRECISIONS[order.precision]
         sizes = order.m * NUMBERS[precision.input].size + order.n * NUMBERS[precision.second].size
         self.bytes = order.batch * order.k * sizes
-        # On an accelerator, enough copies that a call never finds its operands in the L2 cache. Where even the most
-        # would all stay in it, they would change nothing.
-        can_outgrow = 0 < backend.cache_bytes < MOST_COPIES * self.bytes
-        past_cache = min(math.ceil(2 * backend.cache_bytes / self.bytes), MOST_COPIES) if can_outgrow else 1
-        self._copies = (1, order.copies_of_b) if order.copies_of_b else (past_cache, past_cache)
+        self._copies = copies(backend, order, self.bytes)
         self.on_host = operands.of_product(order)
         self.fingerprint = operands.fingerprint(*self.on_host)
         self.setup_s = 0.0
         self._on_device: dict[tuple[int, str], list[Any]] = {}
         self._in_turn: dict[str, Iterator[tuple[Any, Any]]] = {}
-
-    @classmethod
-    def shared(cls, backend: Backend, order: Prepare) -> Placed:
-        """The one that another call of this product holds, if there is one."""
-        if order.depth > 1:  # a chain's judge keeps the end that one call reached
-            return cls(backend, order)
-        key = backend, replace(order, variant="", slot=0)
-        return _IN_USE.get(key) or _IN_USE.setdefault(key, cls(backend, order))
 
     @cached_property
     def judge(self) -> Referee | Chain:
@@ -82,3 +87,17 @@ class Placed:
     def in_turn(self, layout: str) -> Iterator[tuple[Any, Any]]:
         """One for all calls, so that none gets the copies that another has just drawn into the cache."""
         return self._in_turn.setdefault(layout, cycle(self.pairs(layout)))
+
+
+class Drawn:
+    """Operands for one call."""
+
+    def __init__(self, backend: Backend, layout: str, order: Prepare) -> None:
+        self.placed, self.layout = Placed(backend, order), layout
+        self.arguments: tuple[Any, ...] = self.placed.pairs(layout)[0]
+
+    def given(self) -> list[Array]:
+        return [self.placed.stored(side, letter).values for side, letter in enumerate(self.layout)]
+
+    def proof_of(self, results: Sequence[Array]) -> Proof:
+        return Referee(self.placed.backend, self.placed.order, *self.placed.on_host).proof_of(results[0])

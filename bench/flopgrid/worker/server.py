@@ -82,7 +82,7 @@ class Server:
         self.backend.require(PRECISIONS[order.precision])
         workload = importlib.import_module(f"flopgrid.worker.workloads.{order.module}")
         if self.backend.function and not getattr(workload, "TAKES_FUNCTIONS", False):
-            raise UnsupportedError("a function of your own only multiplies")
+            raise UnsupportedError("a function of your own is for products or for attention")
         self.current_precision = ""  # the workload sets its own, and may fail halfway
         return workload
 

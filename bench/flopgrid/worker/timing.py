@@ -23,6 +23,11 @@ _MOST_CALLS = 100_000  # in one sample
 _STILL_FALLING = 0.97  # a sample over the best before it
 
 
+def outputs(result: Any) -> tuple[Any, ...]:
+    """A call gives an array, or a tuple of them."""
+    return result if type(result) is tuple else (result,)
+
+
 class Loop:
     """Calls one function on operands that are already on the device, keeps the result, and waits for it."""
 
@@ -114,5 +119,5 @@ class Loop:
 
     def _peek_s(self) -> float:
         start = perf_counter()
-        self.backend.peek(self.result)
+        self.backend.peek(outputs(self.result)[-1])
         return perf_counter() - start

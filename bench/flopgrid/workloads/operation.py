@@ -10,6 +10,7 @@ from typing import Literal
 from flopgrid.devices.device import Device
 from flopgrid.discovery import declared
 from flopgrid.frameworks.framework import Framework
+from flopgrid.inputs.values import checked_shape
 from flopgrid.model.computation import Computation
 from flopgrid.model.precisions import NUMBERS, PRECISIONS
 
@@ -28,6 +29,7 @@ class Need:
     passing: float  # on the device, on top of that, during a call or a check
     host: float  # in the host's memory, while operands are made and results checked
     alternatives: float = 0  # on the device, for as long as the alternatives to its plain call race too
+    unfused: float = 0  # passing too, in a framework that has no fused kernel for it
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,12 @@ class Operation(Computation):
         return self.rules.bytes(self)
 
     def bytes_of_b(self, least_size: float = 0) -> float:
-        """Of a product's second operand, which in a model is the weights."""
-        return self.batch * self.k * self.n * max(NUMBERS[PRECISIONS[self.precision].second].size, least_size)
+        """Of the operands that a model keeps between calls."""
+        return self.values_of_b * max(NUMBERS[PRECISIONS[self.precision].second].size, least_size)
 
     @property
     def is_thin(self) -> bool:
-        """Whether a product does little more than read its weights."""
+        """Whether it does little more than read those."""
         return self.flops < _THIN * self.bytes_of_b()
 
     @property
@@ -94,6 +96,10 @@ class OperationKind(ABC):
     @abstractmethod
     def size(self, operation: Operation) -> str:
         """Everything but its kind and precision, for people."""
+
+    def require_sound(self, operation: Operation) -> None:
+        """Raises UsageError for sizes that are out of range, or do not fit each other."""
+        checked_shape(operation.m, operation.n, operation.k, operation.batch)
 
     def smaller(self, operation: Operation) -> Operation | None:
         """A likeness with about an eighth of the work, from whose time this one's can be predicted."""

@@ -23,6 +23,14 @@ _USUAL_BALANCE = 600  # operations for each value that memory can deliver, on an
 Array = Any  # NumPy's, with a figure for each product
 
 
+def _sides(operation: Operation) -> tuple[float, float, float, int]:
+    """M, N, K and the batch. Attention stands as a product with the same result and as many operations."""
+    if not operation.query_heads:
+        return operation.m, operation.n, operation.k, operation.batch
+    rows, width = operation.batch * operation.query_heads * operation.m, operation.value_width
+    return rows, width, operation.flops / (2 * rows * width), 1
+
+
 class Products:
     """Of one precision, as arrays: a list may have thousands, for each of a hundred devices."""
 
@@ -31,7 +39,7 @@ class Products:
 
         self.operations = operations
         self.precision = PRECISIONS[operations[0].precision]
-        figures = np.array([(x.m, x.n, x.k, x.batch, x.flops, x.bytes) for x in operations], float)
+        figures = np.array([(*_sides(x), x.flops, x.bytes) for x in operations], float)
         self.batch, self.flops, self.bytes = figures.T[3:]
         self.is_large = figures[:, 1:3].min(axis=1) >= LARGE_SIDE
         tile = 1 if self.precision.arithmetic in ("fp32", "fp64") else _TILE

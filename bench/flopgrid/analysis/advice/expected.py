@@ -37,6 +37,8 @@ def _expectation(entry: Entry) -> Expectation | None:
     known = catalogue().find(device.name)
     if not known or not entry.speed or result.is_product_of_step or not (result.step or is_plain_product(result)):
         return None
+    if any(its.work.operation.query_heads for its in (result, *result.products.values())):
+        return None  # that depends on the framework's kernel
     counts: dict[Operation, int] = {result.work.operation: 1}
     if result.step:
         counts = {part.operation: part.count for part in result.step.parts}

@@ -5,12 +5,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
-from flopgrid.model.messages import Description, Start
+from flopgrid.model.messages import Description, Prepare, Start
 from flopgrid.model.outcomes import UnsupportedError
-from flopgrid.model.precisions import NUMBERS, Precision
+from flopgrid.model.precisions import NUMBERS, PRECISIONS, Precision
 
 from ..code import Code
 from ..function import Function
@@ -75,11 +75,63 @@ class Product:
         return a, b
 
 
+@dataclass(frozen=True)
+class Attention:
+    precision: Precision
+    m: int  # the fields are those of a Computation
+    n: int
+    k: int
+    batch: int
+    query_heads: int
+    key_heads: int
+    value_width: int
+    causal: bool
+    window: int
+    backward: bool
+
+    @classmethod
+    def of(cls, order: Prepare) -> Attention:
+        return cls(PRECISIONS[order.precision], *(getattr(order, field.name) for field in fields(cls)[1:]))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("q", "k", "v", "g")[: 3 + self.backward]
+
+    @property
+    def group(self) -> int:
+        """How many query heads share a key head."""
+        return self.query_heads // self.key_heads
+
+    @property
+    def scale(self) -> float:
+        return float(self.k**-0.5)
+
+    @property
+    def scale_text(self) -> str:
+        return f"{self.k} ** -0.5"
+
+    @property
+    def is_masked(self) -> bool:
+        return self.causal or bool(self.window)
+
+    @property
+    def diagonals(self) -> tuple[int, int]:
+        """Query i sees the keys from i plus the first to i plus the second."""
+        own, reach = self.n - self.m, self.window - 1 if self.window else self.m + self.n
+        return own - reach, own if self.causal else own + reach
+
+    def mask(self, xp: str) -> str:
+        """True where a query sees a key, as an expression for a module like NumPy."""
+        (lowest, highest), sides = self.diagonals, f"{xp}.tri({self.m}, {self.n}"
+        return f"{sides}, {highest}, dtype=bool)" + f" & ~{sides}, {lowest - 1}, dtype=bool)" * bool(self.window)
+
+
 class Backend(ABC):
     name: str
     precisions: tuple[str, ...]  # those that it can compute. Any other is unsupported
     modules: dict[str, Any]  # what its lines of code take for imported
     on_request: tuple[str, ...] = ()  # modes that are no alternative to the plain call, and are used only when named
+    length_before_heads = False  # in attention's arrays, which are otherwise batch × heads × length × width
     can_record = False  # whether it has `record`
     function: Function | None = None  # the user's own kernel, which stands in for `kernels`
 
@@ -124,6 +176,18 @@ class Backend(ABC):
     def function_of(self, code: Code, operands: tuple[str, ...] = PAIR) -> Kernel:
         """Nothing is compiled or allocated until it is called."""
         return self.in_order(code.function(self.modules, operands))
+
+    def attention(self, shape: Attention) -> Calls:
+        """The ways to compute it. With `backward`, each gives the result and three gradients."""
+        raise UnsupportedError(f"{self.name} has no attention")
+
+    def attention_kernel(self, shape: Attention, call: str, arguments: tuple[Tensor, ...]) -> str:
+        """Which one the call of this name runs. "" if the framework does not tell."""
+        return ""
+
+    def with_gradients(self, code: Code) -> Code:
+        """From an expression of q, k and v."""
+        raise UnsupportedError(f"{self.name} cannot find a function's gradients")
 
     def kernels(self, product: Product) -> Kernels:
         return {name: self.function_of(code, product.operands) for name, code in self.calls(product).items()}
@@ -205,7 +269,8 @@ class Backend(ABC):
         """Those that the contender's mode allows."""
         mode = self.config.mode
         modes = {name: name.split("+")[0] for name in calls}
-        allowed = [n for n, its in modes.items() if its == mode or (mode == "auto" and its not in self.on_request)]
+        by_default = [next(iter(calls)), *(name for name, its in modes.items() if its not in self.on_request)]
+        allowed = by_default if mode == "auto" else [name for name, its in modes.items() if its == mode]
         if not allowed:
             have = " or ".join(dict.fromkeys(modes.values()))
             raise UnsupportedError(f"{self.name} has no {mode} mode for this; it has {have}")

@@ -47,10 +47,13 @@ class CupyBackend(NumpyBackend):
         library = f"cuBLAS, CUDA {cuda // 1000}.{cuda % 1000 // 10}"
         return Description(cupy.__version__, library, self.properties["name"].decode())
 
+    def require(self, precision: Precision) -> None:
+        super().require(precision)
+        if precision.name == "bf16" and int(cupy.__version__.split(".")[0]) < 14:
+            raise UnsupportedError("CuPy has bf16 from version 14 on")
+
     def calls(self, product: Product) -> Calls:
         name = product.precision.name
-        if name == "bf16" and int(cupy.__version__.split(".")[0]) < 14:
-            raise UnsupportedError("CuPy has bf16 from version 14 on")
         if product.batch > 1 and name in ("tf32", "bf16", "fp16"):
             raise UnsupportedError(f"CuPy's batched product does not compute in {name}")
         return super().calls(product)

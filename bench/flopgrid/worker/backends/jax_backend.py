@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from flopgrid.model.messages import Description, Start
+from flopgrid.model.messages import NOT_FUSED, Description, Start
 from flopgrid.model.outcomes import MissingError, UnsupportedError, one_line
 from flopgrid.model.precisions import NUMBERS, Precision
 
 from ..code import Code
 from ..operands import Array, widened
-from .base import PAIR, Backend, Calls, Kernel, Product, Tensor
+from .base import PAIR, Attention, Backend, Calls, Kernel, Product, Tensor
 
 MODULES = {"jax": jax, "jnp": jnp}
 
@@ -71,6 +71,44 @@ def program(product: Product, device: str) -> Kernel:
     return _code(product, device).function(MODULES, product.operands)
 
 
+def _attention(shape: Attention, implementation: str = "") -> Code:
+    """Its own masks take the queries for the first tokens, so they serve only a square."""
+    arguments, setup, missing = ["q", "k", "v"], "", shape.k - shape.value_width
+    if missing:  # it takes only values that are as wide as the keys
+        arguments[2] = f"jnp.pad(v, [(0, 0)] * 3 + [(0, {missing})])"
+    if shape.is_masked and shape.m < shape.n:
+        arguments, setup = [*arguments, "mask=mask"], f"mask = ({shape.mask('jnp')})[None, None]"
+    else:
+        reach = shape.window - 1, 0 if shape.causal else shape.window - 1
+        arguments += ["is_causal=True"] * shape.causal + [f"local_window_size={reach}"] * bool(shape.window)
+    arguments += [f'implementation="{implementation}"'] * bool(implementation)
+    return Code(f"jax.nn.dot_product_attention({', '.join(arguments)})" + f"[..., :{-missing}]" * bool(missing), setup)
+
+
+def _with_gradients(code: Code) -> Code:
+    return Code(f"(lambda o, back: (o, *back(g)))(*jax.vjp(lambda q, k, v: {code.timed}, q, k, v))", code.setup)
+
+
+def attention_calls(shape: Attention, device: str, capability: float) -> Calls:
+    if not hasattr(jax.nn, "dot_product_attention"):
+        raise UnsupportedError(f"JAX {jax.__version__} has no dot_product_attention")
+    if shape.precision.name == "fp64":
+        raise UnsupportedError("JAX's attention computes its softmax in float32, whatever the operands' type")
+    if shape.value_width > shape.k:
+        raise UnsupportedError("JAX's attention takes no values that are wider than the keys")
+    codes = {"compiled": _attention(shape)}
+    if device == "cuda" and capability >= 8 and NUMBERS[shape.precision.input].size == 2:
+        codes["compiled+cudnn"] = _attention(shape, "cudnn")
+    codes = {name: _with_gradients(code) if shape.backward else code for name, code in codes.items()}
+    is_strict = (shape.precision.name == "fp32" and device != "cpu") or (shape.precision.name, device) == (
+        "fp16",
+        "tpu",
+    )
+    wrapper = 'jax.default_matmul_precision("highest")({})' if is_strict else "{}"
+    calls = {name: code.wrapped(f"jax.jit({wrapper})", shape.names) for name, code in codes.items()}
+    return {**calls, "eager": codes["compiled"].wrapped(wrapper, shape.names) if is_strict else codes["compiled"]}
+
+
 @cache
 def keeps_block_scales(precision: Precision, device: Any) -> bool:
     """Whether XLA hands the scales to a GPU's kernel. Older releases multiply them in first."""
@@ -88,6 +126,7 @@ class JaxBackend(Backend):
     name = "JAX"
     precisions = ("fp64", "fp32", "tf32", "bf16", "fp16", "fp8", "int8", "int4", "mxfp8", "mxfp4", "nvfp4", "default")
     modules = MODULES
+    length_before_heads = True
     on_request = ("eager",)  # it dispatches the same compiled program, more slowly
 
     def __init__(self, config: Start) -> None:
@@ -123,7 +162,7 @@ class JaxBackend(Backend):
     def in_order(self, kernel: Kernel) -> Kernel:
         if self.config.device != "cpu":
             return kernel
-        return lambda a, b: jax.block_until_ready(kernel(a, b))  # queued CPU programs may overlap
+        return lambda *operands: jax.block_until_ready(kernel(*operands))  # queued CPU programs may overlap
 
     def calls(self, product: Product) -> Calls:
         code = _code(product, self.config.device)
@@ -131,6 +170,22 @@ class JaxBackend(Backend):
         if is_one_program and self.config.mode == "auto":
             return {"compiled": code}
         return {"compiled": code.wrapped("jax.jit({})", product.operands), "eager": code}
+
+    def attention(self, shape: Attention) -> Calls:
+        calls = attention_calls(shape, self.config.device, self.config.capability)
+        if shape.precision.name == "fp16" and self.config.mode != "eager":
+            tiny = self.place(np.ones((1, 1, 1, 8)), "float16")
+            try:
+                jax.jit(jax.nn.dot_product_attention).lower(tiny, tiny, tiny).compile()
+            except (ValueError, NotImplementedError, RuntimeError) as error:
+                raise UnsupportedError(f"JAX cannot compile its attention in fp16 here: {one_line(error)}") from None
+        return calls
+
+    def attention_kernel(self, shape: Attention, call: str, arguments: tuple[Tensor, ...]) -> str:
+        return call.partition("+")[2] or f"xla, {NOT_FUSED}"
+
+    def with_gradients(self, code: Code) -> Code:
+        return _with_gradients(code).wrapped("jax.jit({})", ("q", "k", "v", "g"))
 
     def emulation(self, precision: Precision) -> str:
         if self.config.device != "cuda" or precision.scaling is None or precision.scaling.weights_only:

@@ -12,7 +12,8 @@ from flopgrid.model.precisions import NUMBERS, Precision
 
 from ..code import Code
 from ..operands import Array
-from .base import Backend, Calls, Product, Tensor
+from . import unfused
+from .base import Attention, Backend, Calls, Product, Tensor
 
 
 class NumpyBackend(Backend):
@@ -62,6 +63,12 @@ class NumpyBackend(Backend):
         if self.config.on_host and not self.emulation(precision):
             calls["eager+out"] = Code(f"np.matmul({a}, {b}, out=out)", f"out = {a} @ {b}")
         return calls
+
+    def attention(self, shape: Attention) -> Calls:
+        return {"eager": unfused.with_arrays(shape, self.xp)}
+
+    def attention_kernel(self, shape: Attention, call: str, arguments: tuple[Tensor, ...]) -> str:
+        return unfused.KERNEL
 
     def additions(self) -> Calls:
         return {"eager+out": Code(f"{self.xp}.add(a, b, out=out)", f"out = {self.xp}.empty_like(a)")}

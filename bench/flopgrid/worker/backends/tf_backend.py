@@ -16,10 +16,11 @@ from flopgrid.model.precisions import NUMBERS, Precision
 
 from ..code import Code
 from ..operands import Array, widened
-from .base import Backend, Calls, Kernel, Product, Tensor
+from . import unfused
+from .base import Attention, Backend, Calls, Kernel, Product, Tensor
 
 _KINDS = {"CPU": "cpu", "GPU": "cuda", "TPU": "tpu"}
-MODULES = {"tf": tf}
+MODULES = {"tf": tf, "np": np}
 _COMPILERS = {"compiled": "tf.function({})", "xla": "tf.function({}, jit_compile=True)"}
 
 
@@ -32,6 +33,20 @@ def _arguments(product: Product) -> str:
 def program(product: Product) -> Kernel:
     """The product as a function of its two stored operands."""
     return Code(f"tf.matmul({_arguments(product)})").function(MODULES, product.operands)
+
+
+def _attention(shape: Attention) -> Code:
+    scores = f"tf.matmul(tf.reshape(q, {unfused.grouped(shape)}) * {shape.scale_text}, k, transpose_b=True)"
+    setup = f"mask = tf.constant({unfused.mask(shape, 'np')})" if shape.is_masked else ""
+    scores = f"tf.where(mask, {scores}, q.dtype.min)" if shape.is_masked else scores
+    return Code(f"tf.reshape(tf.nn.softmax({scores}) @ v, {unfused.ungrouped(shape)})", setup)
+
+
+def _in_a_graph(code: Code, mode: str, has_gradients: bool) -> Code:
+    if has_gradients:
+        code = Code(f"(o := {code.timed}, *tf.gradients(o, [q, k, v], g))", code.setup)
+    compiler = _COMPILERS[mode].replace("{}", "{}, autograph=False")
+    return code.wrapped(compiler, ("q", "k", "v", "g")[: 3 + has_gradients])
 
 
 def _last_element(tensor: Tensor) -> Tensor:
@@ -156,6 +171,17 @@ class TfBackend(Backend):
                 raise UnsupportedError("TensorFlow's int8 product needs XLA, which cannot compile for this card")
             return {"xla": calls["xla"]}  # the int8 kernel is registered for the CPU alone
         return calls
+
+    def attention(self, shape: Attention) -> Calls:
+        """Training steps are graphs."""
+        code, modes = _attention(shape), (mode for mode in self.modes if mode != "eager" or not shape.backward)
+        return {mode: code if mode == "eager" else _in_a_graph(code, mode, shape.backward) for mode in modes}
+
+    def attention_kernel(self, shape: Attention, call: str, arguments: tuple[Tensor, ...]) -> str:
+        return unfused.KERNEL
+
+    def with_gradients(self, code: Code) -> Code:
+        return _in_a_graph(code, "compiled" if "compiled" in self.modes else "xla", has_gradients=True)
 
     def additions(self) -> Calls:
         calls = self._calls_of("tf.add", "a, b")

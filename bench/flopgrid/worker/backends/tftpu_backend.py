@@ -25,6 +25,7 @@ _point_at_libtpu()
 
 import tensorflow as tf  # noqa: E402
 
+from ..timing import outputs  # noqa: E402
 from .base import Backend, Tensor  # noqa: E402
 from .tf_backend import TfBackend  # noqa: E402
 
@@ -53,7 +54,7 @@ class TfTpuBackend(TfBackend):
         return ("xla",)  # a TPU runs nothing else
 
     def wait(self, result: Tensor) -> None:
-        self.peek(result)  # sync_devices() has a real kernel only for GPUs; programs run in order
+        self.peek(outputs(result)[-1])  # sync_devices() has a real kernel only for GPUs; programs run in order
 
     def place(self, values: Tensor, dtype: str) -> Tensor:
         # Not every input type can be sliced there. The first call, which is not a sample, waits for the copy.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Callable
 from typing import Any
@@ -9,19 +10,33 @@ from typing import Any
 import numpy as np
 import torch
 
-from flopgrid.model.messages import Description, Start
+from flopgrid.model.messages import NOT_FUSED, Description, Start
 from flopgrid.model.outcomes import MissingError, UnsupportedError
 from flopgrid.model.precisions import NUMBERS, Precision
 
-from ..code import Code
+from ..code import Code, joined
 from ..operands import Array
 from . import torch_scaled
-from .base import PAIR, Backend, Calls, Product, Tensor
+from .base import PAIR, Attention, Backend, Calls, Product, Tensor
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 _COMPILER = "torch.compile({}, fullgraph=True, dynamic=False)"
 _MATMUL_SETTINGS = "torch.backends.cuda.matmul"
 _HAS_FP32_PRECISION = hasattr(torch.backends, "fp32_precision")  # from 2.9. It must not be mixed with the older flag
+_SDPA = "F.scaled_dot_product_attention"
+_ATTENTION_KERNELS = (f"math, {NOT_FUSED}", "flash", "efficient", "cudnn")  # by torch's own numbers
+
+
+def _sdpa(shape: Attention, function: str = _SDPA, setup: str = "") -> Code:
+    """`is_causal` takes the queries for the first tokens, so it serves only a square."""
+    options = ["enable_gqa=True"] * (shape.group > 1)
+    if shape.window or (shape.causal and shape.m < shape.n):
+        (lowest, highest), options = shape.diagonals, ["attn_mask=mask", *options]
+        mask = f"mask = torch.ones({shape.m}, {shape.n}, dtype=torch.bool, device=q.device).tril({highest})"
+        setup = joined(setup, mask + f".triu({lowest})" * bool(shape.window))
+    elif shape.causal:
+        options.insert(0, "is_causal=True")
+    return Code(f"{function}({', '.join(['q', 'k', 'v', *options])})", setup)
 
 
 class TorchBackend(Backend):
@@ -206,6 +221,33 @@ class TorchBackend(Backend):
         if product.k % group or product.n % 16:
             raise UnsupportedError(f"torch's int4 product needs K a multiple of {group} and N a multiple of 16")
         return Code(f"torch.ops.aten._weight_int4pack_mm{'' if self.gpu else '_for_cpu'}(a, w, {group}, w_scales)")
+
+    def with_gradients(self, code: Code) -> Code:
+        leaves = "q, k, v = (x.detach().requires_grad_() for x in (q, k, v))"
+        timed = f"{leaves}; o = {code.timed}; out = o.detach(), *torch.autograd.grad(o, (q, k, v), g)"
+        return Code(timed, code.setup, is_statement=True)
+
+    def attention(self, shape: Attention) -> Calls:
+        if shape.group > 1 and "enable_gqa" not in (torch.nn.functional.scaled_dot_product_attention.__doc__ or ""):
+            raise UnsupportedError("torch's attention has grouped queries from version 2.5 on")
+        calls = {"eager": _sdpa(shape)}
+        if self.config.device == "cuda" and self.config.capability >= 8 and NUMBERS[shape.precision.input].size == 2:
+            for kernel in ("cudnn",) if calls["eager"].setup else ("cudnn", "flash"):  # which takes no mask
+                which = f"torch.nn.attention.SDPBackend.{kernel.upper()}_ATTENTION"
+                calls[f"eager+{kernel}"] = _sdpa(shape, "f", f"f = torch.nn.attention.sdpa_kernel({which})({_SDPA})")
+        if not shape.backward:
+            return {**calls, "compiled": calls["eager"].wrapped(_COMPILER, shape.names)}
+        compiled = calls["eager"].wrapped(_COMPILER, shape.names[:3])
+        return {name: self.with_gradients(code) for name, code in {**calls, "compiled": compiled}.items()}
+
+    def attention_kernel(self, shape: Attention, call: str, arguments: tuple[Tensor, ...]) -> str:
+        if call == "eager" and (self.gpu or self.config.on_host):
+            leaves = (x.detach().requires_grad_(shape.backward) for x in arguments[:3])
+            with contextlib.suppress(AttributeError, IndexError, TypeError):  # it is no public function
+                return _ATTENTION_KERNELS[
+                    self.function_of(_sdpa(shape, "torch._fused_sdp_choice"), ("q", "k", "v"))(*leaves)
+                ]
+        return call.partition("+")[2]
 
     def additions(self) -> Calls:
         plain = Code("a + b")

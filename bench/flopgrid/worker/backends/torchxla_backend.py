@@ -10,18 +10,18 @@ import torch_xla.backends
 import torch_xla.core.xla_model as xm
 from torch_xla.debug import metrics
 
-from flopgrid.model.messages import Description, Start
+from flopgrid.model.messages import NOT_FUSED, Description, Start
 from flopgrid.model.outcomes import MissingError, RestartError
 from flopgrid.model.precisions import Precision
 
 from ..code import Code
-from .base import Backend, Calls, Product, Tensor
+from .base import Attention, Backend, Calls, Product, Tensor
 from .torch_backend import TorchBackend
 
 
 def _launched(code: Code) -> Code:
     """torch_xla is lazy, and computes only results that are alive at a sync: one that is dropped costs nothing."""
-    return Code(f"out = {code.timed}; torch_xla.sync()", code.setup, is_statement=True)
+    return Code(f"{'' if code.is_statement else 'out = '}{code.timed}; torch_xla.sync()", code.setup, is_statement=True)
 
 
 class TorchXlaBackend(TorchBackend):
@@ -60,6 +60,12 @@ class TorchXlaBackend(TorchBackend):
 
     def calls(self, product: Product) -> Calls:
         return {"compiled": _launched(super().calls(product)["eager"])}
+
+    def attention(self, shape: Attention) -> Calls:
+        return {"compiled": _launched(super().attention(shape)["eager"])}
+
+    def attention_kernel(self, shape: Attention, call: str, arguments: tuple[Tensor, ...]) -> str:
+        return f"math, {NOT_FUSED}"
 
     def additions(self) -> Calls:
         return {"compiled": _launched(Code("a + b"))}

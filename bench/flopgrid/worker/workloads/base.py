@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from flopgrid.model.messages import Facts, Proof
-from flopgrid.model.outcomes import WrongResultError
+from flopgrid.model.messages import Facts, Prepare, Proof
+from flopgrid.model.outcomes import NoSpeedError, UnsupportedError, WrongResultError, one_line
 
 from ..backends.base import Backend
 from ..timing import Loop
@@ -35,3 +36,22 @@ def read_back(backend: Backend, result: Any, dtype: str) -> None:
         raise WrongResultError(f"the result has type {found}, not {dtype}")
     if (found := backend.device_of(result)) != backend.config.device:
         raise WrongResultError(f"the result was computed on {found}, not on {backend.config.device}")
+
+
+def chosen(order: Prepare, names: Sequence[str]) -> str:
+    """The first is the plain call's."""
+    if order.variant not in ("", *names):
+        raise UnsupportedError(f"this {order.kind} has no call named {order.variant}")
+    return order.variant or names[0]
+
+
+@contextmanager
+def declining(backend: Backend, order: Prepare) -> Iterator[None]:
+    """An alternative that raises an error is only dropped, unless the error may have spoilt a device's context."""
+    try:
+        yield
+    except Exception as error:
+        was_not_launched = isinstance(error, (NotImplementedError, ValueError)) or "No available kernel" in str(error)
+        if order.variant and (backend.config.on_host or was_not_launched) and not isinstance(error, NoSpeedError):
+            raise UnsupportedError(one_line(error)) from error
+        raise

@@ -6,12 +6,12 @@ import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from flopgrid.model.messages import Facts, Prepare, Proof
-from flopgrid.model.outcomes import NoSpeedError, UnsupportedError, one_line
+from flopgrid.model.outcomes import UnsupportedError
 from flopgrid.model.precisions import PRECISIONS
 
 from .. import replay
@@ -20,17 +20,16 @@ from ..chain import Chain
 from ..challenge import Challenge
 from ..code import joined
 from ..fresh import FreshCalls
-from ..placed import Placed
+from ..placed import Drawn, Placed, shared
 from ..referee import require_tf32_used
 from ..replay import ReplayLoop
 from ..timing import Loop
 from . import own_function
-from .base import Job
+from .base import Job, chosen, declining
 
 TAKES_FUNCTIONS = True
 _LARGE_BYTES = 64e6
 _ENOUGH_ENTRIES, _MOST_SETS = 512, 16
-_SURELY_COMPUTED_S = 0.25  # handing back a kept result never takes this long
 
 
 @dataclass(frozen=True)
@@ -44,13 +43,17 @@ class Variant:
     replayed: bool = False
 
     @property
+    def is_own(self) -> bool:
+        return self.kernel_name == "function"
+
+    @property
     def name(self) -> str:
         return f"{self.kernel_name}{'+graph' if self.replayed else ''}, {self.layout}"
 
 
-def _in_layout(backend: Backend, product: Product) -> list[Variant]:
-    if backend.function:
-        return [Variant("function", product.layout, *own_function.call(backend, product))]
+def _in_layout(backend: Backend, order: Prepare, product: Product) -> list[Variant]:
+    if own_function.stands_in(backend, order, for_attention=False):
+        return [Variant("function", product.layout, *own_function.product(backend, product))]
     kernels, switch = backend.kernels(product), backend.switch(product.precision)
     calls = backend.in_mode(backend.calls(product))
     return [Variant(name, product.layout, joined(switch, code.line), kernels[name]) for name, code in calls.items()]
@@ -60,9 +63,9 @@ def _variants(backend: Backend, order: Prepare) -> list[Variant]:
     """The plain call. Then its alternatives: the other calls in its layout, itself in another, and its graph."""
     product = Product(PRECISIONS[order.precision], order.m, order.n, order.k, order.batch)
     layout, *others = (order.layout,) if order.layout else backend.layouts(product)
-    plain, *alternatives = _in_layout(backend, replace(product, layout=layout))
+    plain, *alternatives = _in_layout(backend, order, replace(product, layout=layout))
     for other in others:
-        alternatives += _in_layout(backend, replace(product, layout=other))[:1]
+        alternatives += _in_layout(backend, order, replace(product, layout=other))[:1]
     if (
         backend.can_record
         and plain.kernel_name == "eager"
@@ -102,7 +105,7 @@ def _loop(backend: Backend, variant: Variant, placed: Placed) -> Loop:
         loop = Loop(backend, judge.of(variant.kernel), pairs)
         judge.follow(variant.kernel, pairs[0], *map(replace, placed.on_host))
         return loop
-    if backend.function:
+    if variant.is_own:
         return own_function.loop(backend, variant.kernel, pairs)
     if variant.replayed:
         return ReplayLoop(backend, variant.kernel, pairs)
@@ -112,8 +115,9 @@ def _loop(backend: Backend, variant: Variant, placed: Placed) -> Loop:
 def _job(backend: Backend, order: Prepare, variant: Variant, placed: Placed, facts: Facts) -> Job:
     placed.set_up(variant.layout)
     loop, is_compiled = _loop(backend, variant, placed), not variant.kernel_name.startswith(("eager", "function"))
-    loop.warm_up(is_compiled or bool(backend.function))
-    fresh = FreshCalls(loop, order, variant.layout) if order.new_values and order.depth == 1 else None
+    loop.warm_up(is_compiled or variant.is_own)
+    draw = partial(Drawn, backend, variant.layout)
+    fresh = FreshCalls(loop, order, draw, variant.is_own) if order.new_values and order.depth == 1 else None
 
     def check() -> Proof:
         return fresh.proof if fresh else placed.judge.prove(loop.result)
@@ -128,7 +132,7 @@ def _job(backend: Backend, order: Prepare, variant: Variant, placed: Placed, fac
         return proof
 
     challenge = None
-    if loop.call_s < _SURELY_COMPUTED_S and not variant.replayed:
+    if Challenge.is_needed(loop) and not variant.replayed:
         challenge = Challenge(backend, loop, placed.precision, placed.stored(0, variant.layout[0]), order.seed)
     facts = replace(facts, setup_s=placed.setup_s, operands="" if fresh else placed.fingerprint, new_values=bool(fresh))
     is_large = placed.bytes * max(1, order.copies_of_b) > _LARGE_BYTES
@@ -139,7 +143,7 @@ def stage(backend: Backend, order: Prepare, with_alternatives: bool) -> Placed |
     """Sets up the operands that `prepare` will find, for as long as they are kept."""
     if backend.function or order.depth > 1:
         return None
-    variants, placed = _variants(backend, order), Placed.shared(backend, order)
+    variants, placed = _variants(backend, order), shared(Placed, backend, order)
     backend.set_precision(placed.precision)
     for variant in variants if with_alternatives else variants[:1]:
         placed.set_up(variant.layout)
@@ -151,19 +155,14 @@ def prepare(backend: Backend, order: Prepare) -> Job:
     if backend.function and order.depth > 1:
         raise UnsupportedError("a chain tries a precision, and takes no function of your own")
     variants = _variants(backend, order)
-    variant = next((found for found in variants if order.variant in ("", found.name)), None)
-    if variant is None:
-        raise UnsupportedError(f"this product has no call named {order.variant}")
+    names = [found.name for found in variants]
+    variant = variants[names.index(chosen(order, names))]
     backend.set_precision(precision)
-    facts = Facts(variant.name, variant.line, emulation="" if backend.function else backend.emulation(precision))
+    facts = Facts(variant.name, variant.line, emulation="" if variant.is_own else backend.emulation(precision))
     if not order.variant:
-        empty_call_s = None if backend.function else _empty_call_s(backend, variant.kernel_name, variant.layout)
+        empty_call_s = None if variant.is_own else _empty_call_s(backend, variant.kernel_name, variant.layout)
         facts = replace(facts, alternatives={its.name: its.line for its in variants[1:]}, empty_call_s=empty_call_s)
-    # A user's function may spoil its operands, so it shares none.
-    placed = Placed(backend, order) if backend.function else Placed.shared(backend, order)
-    try:
+    # A user's function may spoil its operands, and a chain's judge keeps the end that one call reached.
+    placed = Placed(backend, order) if variant.is_own or order.depth > 1 else shared(Placed, backend, order)
+    with declining(backend, order):
         return _job(backend, order, variant, placed, facts)
-    except Exception as error:
-        if order.variant and backend.config.on_host and not isinstance(error, NoSpeedError):
-            raise UnsupportedError(one_line(error)) from error  # unlike a device's context, the process is still sound
-        raise

@@ -1,25 +1,24 @@
-"""The products that a network's layers stand for."""
+"""The operations that a network's layers stand for."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
+from flopgrid.workloads.builtin import attention as fused
 from flopgrid.workloads.operation import Operation
 from flopgrid.workloads.programs.program import Part
 
 Dims = Sequence[int]
 
 
-def attention(queries: Dims, keys: Dims, values: Dims) -> tuple[Part, Part]:
-    """Each is … × heads × length × width. The query heads that share a key head are one product with it."""
-    batch, context = math.prod(keys[:-2]), keys[-2]
-    grouped = Operation(m=math.prod(queries[:-1]) // batch, batch=batch)
-    return (
-        Part(replace(grouped, n=context, k=keys[-1], layout="NT"), 1, "scores", "attention"),
-        Part(replace(grouped, n=values[-1], k=context, layout="NN"), 1, "context", "attention"),
-    )
+def attention(queries: Dims, keys: Dims, values: Dims, causal: bool = False, window: int = 0) -> Part:
+    """Each is … × heads × length × width."""
+    (*lead, heads, m, width), (key_heads, n, _) = queries, keys[-3:]
+    operation = fused.attention(math.prod(lead), (heads, key_heads), (m, n), (width, values[-1]))
+    return Part(fused.masked(operation, causal, window), 1, "attention", "attention")
 
 
 def convolution(positions: int, weight: Dims, groups: int = 1, transposed: bool = False) -> Operation:
@@ -48,3 +47,10 @@ def gradients(part: Part) -> tuple[Part, Part]:
         replace(part, operation=for_a, label=f"{part.label} dA"),
         replace(part, operation=for_b, label=f"{part.label} dB"),
     )
+
+
+def trained(part: Part, wanted: Sequence[bool] = (True, True)) -> list[Part]:
+    """With the gradients of those operands that are `wanted`."""
+    if part.operation.query_heads:
+        return [replace(part, operation=replace(part.operation, backward=any(wanted)))]
+    return [part, *compress(gradients(part), wanted)]

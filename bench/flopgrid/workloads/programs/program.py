@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from flopgrid.files import digest
-from flopgrid.inputs.values import checked_shape
 from flopgrid.inputs.vocabulary import unique
 from flopgrid.model.precisions import BASELINE, PRECISIONS
 from flopgrid.workloads.operation import Operation
@@ -35,7 +34,7 @@ def merged(parts: Iterable[Part]) -> tuple[Part, ...]:
     alike: dict[tuple[Operation, Role], list[Part]] = {}
     for part in parts:
         operation = part.operation
-        checked_shape(operation.m, operation.n, operation.k, operation.batch)
+        operation.rules.require_sound(operation)
         alike.setdefault((operation, part.role), []).append(part)
     return tuple(map(_as_one, alike.values()))
 
@@ -86,10 +85,12 @@ class ModelFacts:
     active: int  # without the experts that a token is not sent to
     cache_values: int = 0  # that the whole batch keeps between two tokens
     how: tuple[str, ...] = ()  # what it has that is counted in a particular way
+    is_fused: bool = False  # whether its attention is an operation of its own
 
     @property
     def description(self) -> str:
-        counted = "; ".join(("attention as its two products, with no saving for a causal mask", *self.how))
+        plain = "attention as its two products, with no saving for a causal mask"
+        counted = "; ".join(("attention as the framework's own call" if self.is_fused else plain, *self.how))
         sizes = f"{_size(self.parameters)} parameters, {_size(self.active)} of them active"
         return f"{self.name} has {sizes}. Only its products are counted: {counted}"
 

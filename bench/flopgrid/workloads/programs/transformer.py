@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from flopgrid.workloads.operation import Operation
-from flopgrid.workloads.programs.layers import attention, gradients
+from flopgrid.workloads.programs.layers import attention, trained
 from flopgrid.workloads.programs.program import ModelFacts, Part, Program, merged
 
 _LOGITS = "logits"
@@ -43,13 +43,12 @@ def _forward(model: Transformer, batch: int, queries: int, context: int) -> Iter
     for label, inputs, outputs, count in _linears(model):  # weights are stored outputs × inputs
         yield Part(Operation(m=batch * queries, n=outputs, k=inputs, layout="NT"), count, label, "weights")
     keys = batch, model.kv_heads, context, model.head
-    for part in attention((batch, model.heads, queries, model.head), keys, keys):
-        yield replace(part, count=model.layers)
+    yield replace(attention((batch, model.heads, queries, model.head), keys, keys, causal=True), count=model.layers)
 
 
 def training_step(model: Transformer, workload: str, batch: int, sequence: int) -> Program:
     forward = _forward(model, batch, sequence, sequence)
-    parts = merged(product for part in forward for product in (part, *gradients(part)))
+    parts = merged(product for part in forward for product in trained(part))
     return Program(workload, parts, f"{model.name}, {batch} × {sequence} tokens", batch * sequence)
 
 
@@ -69,6 +68,5 @@ def facts(model: Transformer, batch: int, context: int) -> ModelFacts:
     """Norms and biases are too small to count."""
     weights = sum(inputs * outputs * count for _, inputs, outputs, count in _linears(model))
     parameters = weights + (0 if model.is_tied else model.vocabulary * model.hidden)
-    return ModelFacts(
-        model.name, parameters, parameters, 2 * model.layers * batch * context * model.kv_heads * model.head
-    )
+    cache = 2 * model.layers * batch * context * model.kv_heads * model.head
+    return ModelFacts(model.name, parameters, parameters, cache, is_fused=True)

@@ -68,9 +68,7 @@ def fetched_config(name: str, say: Say) -> tuple[str, tuple[str, ...]]:
 @cache
 def _code() -> str:
     """All that an answer depends on, beside the question."""
-    files = sorted(
-        path for folder in ("tracer", "workloads/programs") for path in (paths.PACKAGE / folder).rglob("*.py")
-    )
+    files = sorted(path for folder in ("tracer", "workloads") for path in (paths.PACKAGE / folder).rglob("*.py"))
     return digest(pins_for(TRACER), *(path.read_bytes() for path in files))
 
 

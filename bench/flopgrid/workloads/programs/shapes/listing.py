@@ -9,7 +9,6 @@ from functools import lru_cache
 from pathlib import Path
 
 from flopgrid.errors import UsageError
-from flopgrid.inputs.values import checked_shape
 from flopgrid.inputs.vocabulary import PRECISION, quoted
 from flopgrid.workloads.operation import Operation
 from flopgrid.workloads.programs.program import Part, Program, merged
@@ -49,7 +48,7 @@ class Listing:
     def add(self, part: Part, type_name: str = "") -> None:
         """Raises UsageError for a shape that is out of range."""
         operation = part.operation
-        checked_shape(operation.m, operation.n, operation.k, operation.batch)
+        operation.rules.require_sound(operation)
         if min(operation.batch, part.count) < 1:
             raise UsageError("batch and count must be 1 or more")
         self._shapes.add(operation)

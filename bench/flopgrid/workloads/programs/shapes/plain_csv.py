@@ -1,13 +1,15 @@
-"""A CSV of m, n, k with optional batch, transposes, type, count, role and name."""
+"""A CSV of m, n, k with optional batch, transposes, type, count, role and name; and with heads, for attention."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
 from flopgrid.errors import UsageError
 from flopgrid.inputs.tabular import Row, read_table
 from flopgrid.inputs.vocabulary import LAYOUT, PRECISION, Vocabulary
+from flopgrid.workloads.builtin.attention import attention, masked
 from flopgrid.workloads.operation import Operation
 from flopgrid.workloads.programs.program import Part, Role
 from flopgrid.workloads.programs.shapes.listing import Listing, from_column_major, precision_of
@@ -24,6 +26,12 @@ _COLUMNS = {
     "name": ("label", "layer"),
     "precision": ("dtype", "data type", "a type"),
     "role": (),
+    "query_heads": ("q heads",),
+    "key_heads": ("kv heads",),
+    "value_width": (),
+    "causal": ("is causal",),
+    "window": ("sliding window",),
+    "backward": (),
     # `flopgrid products` writes these too.
     "workload": (),
     "flops": (),
@@ -31,14 +39,10 @@ _COLUMNS = {
 }
 _OF_NO_WEIGHT = ("name", "workload", "flops", "share")
 _SLIPS = {"transpose_a": "^opa$", "transpose_b": "^opb$"}  # in some logs these are types or orders, so none is guessed
-_TRANSPOSED = Vocabulary(
-    "transpose setting",
-    ("N", "T"),
-    {
-        **dict.fromkeys(("true", "yes", "y", "1", "1.0", "x"), "T"),
-        **dict.fromkeys(("false", "no", "0", "0.0", ""), "N"),
-    },
-)
+_SET, _UNSET = ("true", "yes", "y", "1", "1.0", "x"), ("false", "no", "0", "0.0", "")
+_TRANSPOSED = Vocabulary("transpose setting", ("N", "T"), {**dict.fromkeys(_SET, "T"), **dict.fromkeys(_UNSET, "N")})
+_SETTING = Vocabulary("setting", ("true", "false"), {**dict.fromkeys(_SET, "true"), **dict.fromkeys(_UNSET, "false")})
+_OF_ATTENTION = ("key_heads", "value_width", "causal", "window")
 _ROLE = Vocabulary("role", ("weights", "attention"))
 
 
@@ -52,6 +56,20 @@ def _layout(row: Row) -> str:
     return _TRANSPOSED(row.text("transpose_a")) + _TRANSPOSED(row.text("transpose_b")) if _has_transposes(row) else ""
 
 
+def _is_set(row: Row, name: str) -> bool:
+    return _SETTING(row.text(name)) == "true"
+
+
+def _attention(row: Row, plain: Operation) -> Operation:
+    heads = row.whole("query_heads")
+    sizes = {"key_heads": heads, "value_width": plain.k, "window": 0}
+    key_heads, value_width, window = (row.whole(name) if row.text(name) else usual for name, usual in sizes.items())
+    if window < 0:
+        raise UsageError("window must be 1 or more, or empty for none")
+    operation = attention(plain.batch, (heads, key_heads), (plain.m, plain.n), (plain.k, value_width))
+    return replace(masked(operation, _is_set(row, "causal"), window), backward=_is_set(row, "backward"))
+
+
 def _add(listing: Listing, row: Row, column_major: bool, typed: bool) -> None:
     m, n, k = (row.whole(name) for name in "mnk")
     batch, count = (row.whole(name) if row.text(name) else 1 for name in ("batch", "count"))
@@ -61,8 +79,13 @@ def _add(listing: Listing, row: Row, column_major: bool, typed: bool) -> None:
         if typed and not row.text("precision"):
             raise UsageError("it has no type, and other rows have. Give every row one, or none")
         precision = (precision_of(row.text("precision")) or PRECISION(row.text("precision"))) if typed else ""
-        part = Part(from_column_major(operation) if column_major else operation, count, row.text("name"), role)
-        listing.add(part, precision)
+        if row.text("query_heads") not in _UNSET:
+            operation, role = _attention(row, operation), "attention"
+        elif given := next((name for name in _OF_ATTENTION if row.text(name).lower() not in _UNSET), ""):
+            raise UsageError(f"it has {given}, which is for attention, and no query_heads. Give both, or neither")
+        elif column_major:
+            operation = from_column_major(operation)
+        listing.add(Part(operation, count, row.text("name"), role), precision)
     except UsageError as error:
         raise row.error(str(error)) from None
 

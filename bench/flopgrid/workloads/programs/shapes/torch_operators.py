@@ -56,14 +56,18 @@ def _product(first: int, arguments: Arguments) -> Found:
     return [Part(Operation(m=m, n=n, k=k, batch=math.prod(lead), layout=layout))], a.type
 
 
-def _attention(arguments: Arguments) -> Found:
-    queries, keys, values = arguments[:3]
-    return list(layers.attention(queries.dims, keys.dims, values.dims)), queries.type
+def _attention(causal_at: int, arguments: Arguments) -> Found:
+    """A mask that is a tensor is not in the trace, so it saves nothing. Under torch's own, query i sees i keys."""
+    queries, keys, values = (argument.dims for argument in arguments[:3])
+    is_causal = arguments[causal_at:] != [] and arguments[causal_at].value == "True" and queries[-2] <= keys[-2]
+    keys = (*keys[:-2], queries[-2], keys[-1]) if is_causal else keys
+    return [layers.attention(queries, keys, values, is_causal)], arguments[0].type
 
 
-def _attention_backward(arguments: Arguments) -> Found:
-    forward, type_name = _attention(arguments[1:])
-    return [gradient for part in forward for gradient in layers.gradients(part)], type_name
+def _attention_backward(causal_at: int, arguments: Arguments) -> Found:
+    """With its forward call."""
+    (forward,), type_name = _attention(causal_at - 1, arguments[1:])
+    return layers.trained(forward), type_name
 
 
 def _convolution(arguments: Arguments) -> Found:
@@ -87,12 +91,18 @@ def _convolution_backward(arguments: Arguments) -> Found:
     return [part for part, word in zip(layers.gradients(forward), wanted, strict=True) if word == "True"], type_name
 
 
-_FUSED = ("flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
+# Each with the place of `is_causal` among its arguments, and among those of its backward call.
+_FUSED = {
+    "flash_attention": (4, 11),
+    "flash_attention_for_cpu": (4, 7),
+    "efficient_attention": (6, 11),
+    "cudnn_attention": (6, 14),
+}
 _READERS: dict[str, Callable[[Arguments], Found]] = {
     **dict.fromkeys(("mm", "bmm", "mv", "dot", "_int_mm", "_scaled_mm", "_scaled_mm_v2"), partial(_product, 0)),
     **dict.fromkeys(("addmm", "baddbmm", "addbmm", "addmv", "_addmm_activation"), partial(_product, 1)),
-    **{f"_scaled_dot_product_{name}": _attention for name in _FUSED},
-    **{f"_scaled_dot_product_{name}_backward": _attention_backward for name in _FUSED},
+    **{f"_scaled_dot_product_{name}": partial(_attention, at) for name, (at, _) in _FUSED.items()},
+    **{f"_scaled_dot_product_{name}_backward": partial(_attention_backward, at) for name, (_, at) in _FUSED.items()},
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
 }

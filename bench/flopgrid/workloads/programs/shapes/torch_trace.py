@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from flopgrid.errors import UsageError
+from flopgrid.workloads.operation import Operation
+from flopgrid.workloads.programs.program import Part
 from flopgrid.workloads.programs.shapes import timeline, torch_operators, trace_time
 from flopgrid.workloads.programs.shapes.listing import Listing, precision_of
 from flopgrid.workloads.programs.shapes.timeline import Call, Timeline
@@ -105,6 +107,19 @@ def _account(step: Timeline, readable: dict[Call, Call], unreadable: dict[Call, 
     return account if account.read or account.unread else trace_time.on_host(step.operators, read, unread)
 
 
+def _with_each_forward_once(parts: list[Part]) -> list[Part]:
+    """Attention with `backward` has its forward call in it."""
+    inside: Counter[Operation] = Counter()
+    for part in parts:
+        inside[replace(part.operation, backward=False)] += part.count * part.operation.backward
+    kept = []
+    for part in parts:
+        taken = min(part.count, inside[part.operation])
+        inside[part.operation] -= taken
+        kept += [replace(part, count=part.count - taken)] * (part.count > taken)
+    return kept
+
+
 def read(path: Path) -> Listing:
     listing, whole = Listing(path), timeline.read(path)
     _require_shapes(path, whole)
@@ -119,10 +134,11 @@ def read(path: Path) -> Listing:
                 listing.add(replace(part, count=count), type_name)
         except UsageError as error:
             raise UsageError(f"{path}, {call[0]}: {error}") from None
+    listing.parts = _with_each_forward_once(listing.parts)
     listing.passed_over.update(f"calls of {call.name}" for call in step.operators if unreadable.get(call) is call)
     account = _account(step, readable, unreadable)
     listing.counted, listing.partial = not account.lacks_most, account.lacks_most
     listing.notes += filter(None, [" ".join(account.sentences())])
-    if any(part.role == "attention" or part.label.startswith("convolution") for part in listing.parts):
-        listing.notes.append("Fused attention stands as its plain products, and a convolution as its im2col product.")
+    if any(part.label.startswith("convolution") for part in listing.parts):
+        listing.notes.append("A convolution stands as its im2col product.")
     return listing

@@ -1,0 +1,76 @@
+"""Attention in every backend."""
+
+import pytest
+
+from flopgrid.devices import limits
+from flopgrid.workloads.builtin.attention import attention, masked
+
+GROUPED = attention(2, (6, 2), (131, 131), (40, 40))
+SHAPES = {
+    "grouped": GROUPED,
+    "grouped, causal": masked(GROUPED, True),
+    "plain": attention(1, (3, 3), (67, 150), (24, 24)),
+    "plain, causal": masked(attention(1, (3, 3), (67, 67), (24, 24)), True),
+    "decoding": attention(3, (4, 1), (1, 257), (32, 32)),
+    "after a cache": masked(attention(1, (4, 2), (19, 101), (32, 32)), True),
+    "window": masked(GROUPED, True, 33),
+    "window after a cache": masked(attention(1, (4, 2), (19, 101), (32, 32)), True, 33),
+    "window to both sides": masked(GROUPED, False, 17),
+    "narrow values": masked(attention(1, (2, 2), (67, 67), (48, 32)), True),
+    "one of everything": attention(1, (1, 1), (1, 1), (1, 1)),
+}
+LEAST_ERROR = {"fp64": 0, "fp32": 1e-8, "bf16": 1e-3, "fp16": 1e-4}
+
+
+def measure(worker, shape, **changes):
+    return worker.measure(**{**vars(SHAPES[shape]), **changes})
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_each_mask_and_grouping_is_right(worker, shape):
+    found = measure(worker, shape, backward=list(SHAPES).index(shape) % 2 == 1)
+    assert found["status"] == "ok", found
+
+
+@pytest.mark.parametrize(("precision", "backward"), [("fp64", True), ("fp32", False), ("bf16", True), ("fp16", False)])
+def test_a_precision_and_every_call_in_it(worker, framework, precision, backward):
+    if limits.support(worker.plan.device, precision).arithmetic == "absent":
+        pytest.skip("the hardware lacks it")
+    found = measure(worker, "grouped, causal", precision=precision, backward=backward)
+    if (framework, precision) in (("numpy", "bf16"), ("jax", "fp64")) or "JAX cannot compile" in str(found):
+        assert found["status"] == "unsupported"
+        return
+    assert found["status"] == "ok", found
+    assert LEAST_ERROR[precision] < found["rel_error"]
+    if worker.plan.device.kind == "cpu":
+        assert (found["kernel"] == "flash") if framework == "torch" else found["kernel"].endswith("not fused")
+    for variant, line in found["alternatives"].items():
+        other = measure(worker, "grouped, causal", precision=precision, backward=backward, variant=variant)
+        assert (other["status"], other.get("call"), other.get("operands")) == ("ok", line, found["operands"]), other
+
+
+def test_a_function_gets_its_frameworks_arrays_and_gradients(start, framework):
+    if framework == "cupy":
+        pytest.skip("it has no kernel here")
+    name = "honest" if framework == "numpy" else f"{framework}_honest"
+    worker = start(function=f"attention_kernels.py:{name}")
+    found = measure(worker, "grouped, causal")
+    assert (found["status"], found.get("new_values"), found.get("call")) == (
+        "ok",
+        True,
+        f"{name}(q, k, v, causal=True)",
+    )
+    found = measure(worker, "grouped, causal", backward=True)
+    assert found["status"] == ("unsupported" if framework == "numpy" else "ok"), found
+
+
+@pytest.mark.parametrize(
+    ("name", "of"),
+    [("loses_the_last_keys", "k"), ("loses_a_query_heads", "q"), ("halves_the_values", "v")],
+)
+def test_a_wrong_gradient_is_refused(start, framework, name, of):
+    if framework != "torch":
+        pytest.skip("the kernels are torch's")
+    worker = start(function=f"attention_kernels.py:torch_{name}_gradient")
+    found = measure(worker, "grouped, causal", precision="bf16", backward=True)
+    assert (found["status"], f"gradient of {of}" in found.get("reason", "")) == ("wrong_result", True), found
