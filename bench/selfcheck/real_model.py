@@ -7,15 +7,15 @@ from time import perf_counter
 import torch
 import transformers
 
-TOKENS, WARM_UP, STEPS = 512, 2, 20
+WARM_UP, STEPS = 2, 20  # of 512 tokens
 
 
-def main(name: str, task: str) -> None:
+def main(name: str, task: str, length: int) -> None:
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).requires_grad_(False).eval()
-    tokens, cache, readings = torch.randint(model.config.vocab_size, (1, TOKENS)), None, []
+    tokens, cache, readings = torch.randint(model.config.vocab_size, (1, length)), None, []
     if task == "decode":
         cache, tokens = model(tokens, logits_to_keep=1).past_key_values, tokens[:, -1:]
-    for _ in range(WARM_UP + STEPS):
+    for _ in range(WARM_UP + STEPS * 512 // length):
         with torch.profiler.profile() as profile:
             start = perf_counter()
             model(tokens, past_key_values=cache, logits_to_keep=1)
@@ -33,4 +33,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("name")
     parser.add_argument("task", nargs="?", default="prefill", choices=("prefill", "decode"))
+    parser.add_argument("length", nargs="?", type=int, default=512)
     main(**vars(parser.parse_args()))

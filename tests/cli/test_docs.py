@@ -30,7 +30,7 @@ USERS_FILES = {
     "Qwen/Qwen2.5-7B/config.json": MODEL,
     "prices.csv": "platform,usd_per_hour\ngpu,2\nmy-vm,0.1\nNVIDIA L4,0.5",
     "logs/v100/mnist_torch.csv": "elapsed\n5\n4\n4",
-    "kernels.py": "def matmul(a, b):\n    return a @ b\n",
+    "kernels.py": "def matmul(a, b):\n    return a @ b\ndef attend(q, k, v):\n    return q\n",
 }
 
 
