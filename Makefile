@@ -23,15 +23,19 @@ RUN = $(WHAT) $(call flag,SPEC,spec) $(call flag,PRECISION,precision) $(call fla
 	$(call typed,TIMEOUT,timeout) $(call flag,HOSTS,hosts) $(call typed,PRICE,price) $(call flag,OUT,out) \
 	$(call typed,RESUME,resume) $(call switch,DRY_RUN,dry-run) $(VERBOSITY)
 QUESTION = $(call typed,MODEL,model) $(call typed,SHAPES,shapes) $(call typed,TASK,task) $(call typed,BATCH,batch) \
-	$(call typed,SEQUENCE,sequence) $(call switch,COLUMN_MAJOR,column-major) $(call flag,PRECISION,precision)
+	$(call typed,SEQUENCE,sequence) $(call switch,COLUMN_MAJOR,column-major) $(call flag,PRECISION,precision) \
+	$(call typed,OUTPUT_TOKENS,output-tokens) $(call typed,MIN_TOKENS_PER_S,min-tokens-per-s) \
+	$(call typed,CACHE_PRECISION,cache-precision) $(call typed,RECOMPUTE,recompute) $(call typed,TOKENS,tokens) \
+	$(call typed,DEVICE_COUNT,device-count)
+ONLY_ADVICE := TASK OUTPUT_TOKENS MIN_TOKENS_PER_S CACHE_PRECISION RECOMPUTE TOKENS DEVICE_COUNT
 # The report takes PRECISION from the environment only with a model.
 IF_ASKED = $(if $(filter-out RUNS PRICES,$(filter $(FOR_advise),$(TYPED))),$(QUESTION))
 # RUNS is one folder if there is one of that name, and otherwise a list.
 RUN_LIST = $(if $(shell test -e $(call quote,$(value RUNS)) && echo one),$(call quote,$(value RUNS)),$(foreach run,$(value RUNS),$(call quote,$(run))))
 STORED = $(call flag,PRICES,prices) $(if $(value RUNS),-- $(RUN_LIST))
 VARIABLES := FRAMEWORK DEVICE RUNTIME BASE_IMAGE SPEC PRECISION SIZES WORKLOAD SHAPES MODEL BATCH THREADS MODE TUNING \
-	BUDGET TIMEOUT HOSTS PRICE OUT RESUME DRY_RUN RUNS PRICES BASELINE METRIC PYTHON SEQUENCE TASK COLUMN_MAJOR LADDER \
-	VERBOSE ALL
+	BUDGET TIMEOUT HOSTS PRICE OUT RESUME DRY_RUN RUNS PRICES BASELINE METRIC PYTHON SEQUENCE COLUMN_MAJOR LADDER \
+	VERBOSE ALL $(ONLY_ADVICE)
 unexport $(VARIABLES)
 MAKEOVERRIDES :=
 
@@ -47,9 +51,9 @@ FOR_images := FRAMEWORK DEVICE RUNTIME BASE_IMAGE
 FOR_doctor := $(FOR_images)
 FOR_test-hardware := $(FOR_images) OUT
 FOR_matrix := RUNS PRICES FRAMEWORK PRECISION SIZES METRIC VERBOSE
-FOR_advise := RUNS PRICES MODEL SHAPES COLUMN_MAJOR TASK BATCH SEQUENCE PRECISION ALL
+FOR_advise := RUNS PRICES MODEL SHAPES COLUMN_MAJOR BATCH SEQUENCE PRECISION ALL $(ONLY_ADVICE)
 FOR_report := $(filter-out ALL,$(FOR_advise)) OUT BASELINE
-FOR_bench := $(filter-out RUNS PRICES BASELINE METRIC TASK ALL,$(VARIABLES))
+FOR_bench := $(filter-out RUNS PRICES BASELINE METRIC ALL $(ONLY_ADVICE),$(VARIABLES))
 TAKEN := $(strip $(foreach goal,$(MAKECMDGOALS),$(FOR_$(goal))))
 IGNORED := $(if $(TAKEN),$(filter-out $(TAKEN) PYTHON,$(filter $(VARIABLES),$(TYPED))))
 ifneq ($(IGNORED),)
@@ -79,7 +83,7 @@ bench advise matrix report: export FLOPGRID_MAKE := 1
 bench: precheck $(READY) ## measure, and print the matrix
 	@$(BIN)/flopgrid run $(RUN)
 
-advise: $(READY) ## what to rent [MODEL=NAME TASK=train|prefill|decode PRICES=FILE RUNS=DIR]
+advise: $(READY) ## what to rent [MODEL=NAME TASK=serve|train|lora BATCH= SEQUENCE= DEVICE_COUNT= PRICES=FILE RUNS=DIR]
 	@$(BIN)/flopgrid advise $(QUESTION) $(call typed_switch,ALL,all) $(STORED)
 
 matrix: $(READY) ## the matrix of all stored runs [RUNS=DIR FRAMEWORK= PRECISION= SIZES= METRIC= VERBOSE=1]

@@ -22,7 +22,6 @@ from flopgrid.inputs.vocabulary import PRECISION
 from flopgrid.invocation import command
 from flopgrid.measure.progress import Progress
 from flopgrid.measure.session import Session
-from flopgrid.spec import names
 from flopgrid.spec.hosts import Host
 from flopgrid.spec.load import load_spec
 from flopgrid.spec.names import METRIC, RUNTIME
@@ -50,7 +49,7 @@ def _each(read: Callable[[object], T], given: object) -> Sequence[T]:
 
 
 def _work(task: str | None, settings: dict[str, object]) -> Work:
-    return work_asked(task and names.task(task), tell, **settings)
+    return work_asked(tell, task=task, **settings)
 
 
 def _frame(output: Output) -> pd.DataFrame:
@@ -149,7 +148,8 @@ def advise(
 ) -> pd.DataFrame:
     """One row per device, with the columns of `flopgrid advise`. Its `attrs` have the `verdicts` and the `command`.
 
-    `settings` are `model` or `shapes`, and `precision`, `batch` and `sequence`. Any sources are your own runs.
+    `settings` are `model` or `shapes`, and the other options of that command, such as `batch` and `device_count`.
+    Any sources are your own runs.
     """
     return _frame(operations.advise(_work(task, settings), _paths(sources), warnings.warn, _file(prices), each))
 

@@ -186,20 +186,20 @@ def advise(
         [] if work.program.partial else price_words.verdicts(advice),
         price_words.settling_command(advice),
     )
-    has_examples = any(option.price_source and not option.reason for option in advice.options)
+    has_examples = any(option.seller.price_source and not option.reason and option.cost for option in advice.options)
     output = Output(
         lambda: advice_sheets.advice_export(advice),
         lambda: [advice_sheets.advice_sheet(advice, None if every_device else _FEW_DEVICES, every_device)],
         lambda: [verdicts],
         attrs=lambda: {"verdicts": verdicts, "command": settling},
-        notes=work.program.named_notes,
-        beside_data=[price_words.BOUND, *[price_words.EXAMPLE_PRICES] * has_examples, *verdicts],
+        notes=[*work.program.named_notes, *advice.price_notes],
+        beside_data=[price_words.scope(advice), *[price_words.EXAMPLE_PRICES] * has_examples, *verdicts],
         next_step=["", price_words.TO_SETTLE, f"    {settling}"] if settling else [],
     )
     if each:
         output.export = lambda: advice_sheets.each_export(advice)
         output.sheets = lambda: advice_sheets.each_sheets(advice)
-        output.sentences = lambda: [[price_words.BOUND, *verdicts]]
+        output.sentences = lambda: [["Each time is for one call on one device.", *verdicts]]
     return output
 
 

@@ -3,13 +3,14 @@
 import json
 import shlex
 import subprocess
-import sys
 
 import pytest
 
 import flopgrid as api
 import made_up
-from flopgrid.analysis.advice.curve import Fitted, Load, Products, fitted
+from fitting import products as fitting
+from flopgrid.analysis.advice.curve import SIXTEEN_BITS, Products
+from flopgrid.analysis.advice.fitted import fitted
 from flopgrid.cli import options
 from flopgrid.cli.main import parse
 from flopgrid.devices.catalogue import catalogue
@@ -46,11 +47,12 @@ def test_decoding_reads_every_weight_and_never_beats_the_bandwidth():
     assert (row.cache_gb, row.optimizer_gb, row.fits, row.source) == (cache / 1e9, 0, True, "calibrated")
     least_s = (2 * (PARAMETERS - EMBEDDINGS) + cache) / 3350e9
     assert least_s <= row.low_s < row.seconds < min(row.high_s, 1.5 * least_s)
+    assert least_s < row.products_s < row.seconds
     assert row.cost == pytest.approx(1e6 / row.tokens_per_s / 3600 * row.price_per_hour)
 
 
 def test_training_with_adam_does_not_fit_one_80_gb_card():
-    row = h100(advice(task="train", precision="bf16", batch=2, sequence=1024))
+    row = h100(advice(task="train", precision="bf16", batch=2, sequence=1024, recompute="off"))
     layer = 2 * (4096 + 4096) + 2 * (4096 + 1024) + 3 * (4096 + 14336)  # each product's input and output, for a token
     activations = 2 * 2048 * (32 * layer + 4096 + 128256)
     assert (row.gradients_gb, row.optimizer_gb) == pytest.approx((2 * PARAMETERS / 1e9, 12 * PARAMETERS / 1e9))
@@ -63,14 +65,14 @@ def test_every_device_has_a_time_or_a_reason_and_ranges_widen_where_no_data_is()
     assert len(frame) == 2 * len(catalogue().device)
     assert (frame["seconds"].isna() == (frame["reason"] != "")).all()
     width = frame["high_s"] / frame["low_s"]
-    assert width["H100", "bf16"] < min(width["H100", "fp8"], width["MI300X", "bf16"], width["TPU v6e", "bf16"])
+    assert width["H100", "bf16"] < 2 < min(width["MI300X", "bf16"], width["TPU v6e", "bf16"])
     assert [frame["source"][name, "bf16"] for name in ("H100", "H200")] == ["calibrated", "datasheet"]
 
 
 @pytest.mark.parametrize(
-    ("price", "said"), [(0.01, "cheapest that fits is L4:"), (0.3, "cheapest that fits is too close")]
+    ("price", "said"), [(0.01, "cheapest that fits is L4:"), (0.35, "cheapest that fits is too close")]
 )
-def test_the_cheapest_is_named_only_if_its_range_is_clear(tmp_path, price, said):
+def test_the_cheapest_is_named_only_if_it_is_clear(tmp_path, price, said):
     (tmp_path / "prices.csv").write_text(f"name,$/hr\nH100,3\nL4,{price}\n")
     frame = advice(prices="prices.csv")
     assert said in frame.attrs["verdicts"][0]
@@ -82,7 +84,7 @@ def test_it_says_what_it_assumed_and_its_command_is_one_that_make_takes():
     shown = flopgrid(
         "advise", "--model", "my model.json", "--batch", 4, "--sequence", 99, env={"FLOPGRID_MAKE": "1"}
     ).stdout
-    assert all(words in " ".join(shown.split()) for words in ("example prices", "no communication", "≈"))
+    assert all(words in " ".join(shown.split()) for words in ("example prices", "good current engine", "≈"))
     words = shlex.split(shown.splitlines()[-1])
     planned = subprocess.run([*words, "--dry-run"], cwd=ROOT, capture_output=True, text=True, check=True).stdout
     assert all(flag in planned for flag in ("'--model=my model.json'", "--sequence=99", "--batch=4", "--hosts=ssh://"))
@@ -191,35 +193,25 @@ def test_a_card_far_below_its_kind_is_named(tmp_path, gflops, is_said):
         ([], "either --model or --shapes"),
         (["--shapes", "x", "--task", "train"], "Leave it out"),
         (["--task", "trian"], "train?"),
+        (["--model", "my model.json", "--task", "train", "--precision", "int4"], "use --task lora"),
+        (["--model", "my model.json", "--output-tokens", "9"], "is for --task serve"),
+        (["--model", "my model.json", "--task", "serve", "--recompute", "on"], "is for --task train or lora"),
+        (["--model", "my model.json", "--cache-precision", "int4"], "is for weights"),
+        (["--model", "my model.json", "--device-count", "0"], "--device-count"),
     ],
 )
 def test_a_question_that_makes_no_sense(words, said):
     assert said in flopgrid("advise", *words, code=2).stderr
 
 
-def test_the_fit_finds_the_curve_that_made_the_times(tmp_path):
-    curve, lines = fitted().general, ["device,m,n,k,microseconds"]
-    for entry in map(catalogue().find, ("NVIDIA L4", "NVIDIA H200", "NVIDIA A40", "NVIDIA B300")):
-        for m, n in ((m, n) for m in (1, 64, 512, 8192) for n in (128, 1024, 8192)):
-            load = Load.of(
-                Products([Operation(precision="bf16", m=m, n=n, k=n)]),
-                entry.tflops["bf16"] * 1e12,
-                entry.bandwidth_gbs * 1e9,
-            )
-            lines.append(f"{entry.names[0]},{m},{n},{n},{curve.seconds(load)[0] * 1e6}")
-    (tmp_path / "times.csv").write_text("\n".join(lines))
-    command = [
-        sys.executable,
-        ROOT / "bench" / "fit_estimator.py",
-        "times.csv",
-        "--source",
-        "made up",
-        "--out",
-        "fit.json",
-    ]
-    assert "| NVIDIA L4 |" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    found = Fitted(**json.loads((tmp_path / "fit.json").read_text()))
-    assert found.general == pytest.approx(vars(curve), rel=0.02)
+def test_the_fit_finds_the_curve_that_made_the_times():
+    curve = fitted().kernels["cuda"][SIXTEEN_BITS].curve
+    made = [Operation(precision="bf16", m=m, n=n, k=n) for m in (1, 64, 512, 8192) for n in (128, 1024, 8192)]
+    names = "NVIDIA L4", "NVIDIA H200", "NVIDIA A40", "NVIDIA B300"
+    cards = [fitting.Times(catalogue().find(name), Products(made), None) for name in names]
+    for card in cards:
+        card.seconds = curve.seconds(card.load)
+    assert vars(fitting.fit(cards)) == pytest.approx(vars(curve), rel=0.02)
 
 
 def test_python_has_every_function(tmp_path):

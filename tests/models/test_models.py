@@ -290,3 +290,11 @@ def test_a_model_by_name():
     except UsageError as error:
         pytest.skip(str(error))
     assert program.model.parameters == 81_912_576
+
+
+def test_a_traced_model_has_what_a_whole_step_needs(steps):
+    facts = {family: steps(twin(family))["model-train"].model for family in ("mixtral", "gpt2", "llama", "vit")}
+    experts = facts["mixtral"]
+    assert (experts.in_experts, experts.chosen_share) == (2 * 6 * 3 * 64 * 96, pytest.approx(2 / 6))
+    assert experts.quantised == experts.in_experts + 2 * 2 * 64 * (96 + 48)
+    assert [(bool(its.layers), bool(its.most_tokens)) for its in facts.values()][1:] == [(1, 1), (1, 0), (0, 0)]

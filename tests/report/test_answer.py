@@ -137,7 +137,7 @@ def test_advise_fits_one_screen_and_all_has_the_other_devices(tmp_path):
         flopgrid("advise", "--shapes", "shapes.csv", *words, cwd=tmp_path).stdout for words in ([], ["--all"])
     )
     assert len(brief.splitlines()) <= 30
-    assert "The cheapest that fits" in brief
+    assert "The cheapest is" in brief
     assert whole.count("datasheet") > 30 > brief.count("datasheet")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
+from flopgrid.analysis.offers import Offers
 from flopgrid.analysis.results import Machine, Source
 from flopgrid.devices.catalogue import catalogue
 from flopgrid.inputs.tabular import fold
@@ -13,9 +14,9 @@ from flopgrid.spec.prices import Price
 Prices = dict[str, Price]  # by platform, in lower case
 
 
-def offer_for(names: Iterable[str], prices: Prices) -> Price | None:
+def _offer_for(names: Iterable[str], prices: Prices) -> Price | None:
     """The first of the names that has one, however it is spaced or hyphenated."""
-    folded = {fold(name): price for name, price in prices.items()}
+    folded = {fold(price.platform): price for price in prices.values()}
     return next(filter(None, (prices.get(name.casefold()) or folded.get(fold(name)) for name in names if name)), None)
 
 
@@ -30,19 +31,20 @@ class Pricing:
         self.places: dict[Machine, str] = {}  # each machine's name as a platform
         firsts = {source.machine: source for source in reversed(self.sources)}
         devices, platforms = Counter(m.device for m in firsts), Counter(m.platform for m in firsts)
+        listed = Offers.of(prices).by_device
         for machine, source in reversed(firsts.items()):
             own = machine.platform
             if own and platforms[own] > 1:
                 own = f"{own} {machine.device}"
-            names = [own, machine.platform, machine.name, machine.hardware, source.environment.device.name]
-            if entry := catalogue().find(machine.hardware):
-                names += entry.every_name
+            entry = catalogue().find(machine.hardware)
+            offer = _offer_for((own, machine.platform), prices) or (listed.get(entry.names[0]) if entry else None)
+            names = [machine.name, machine.hardware, source.environment.device.name]
+            names += [name.rpartition(", ")[0] for name in names]  # a CPU's, without its cores
             if devices[machine.device] == 1:
                 names.append(machine.device)
                 if machine.traits and machine.device == machine.traits.name:
                     names += machine.traits.aliases
-            offer = offer_for(names, prices)
-            if offer:
+            if offer := offer or _offer_for(names, prices):
                 self.offers[machine] = offer
             self.places[machine] = own or (offer.platform if offer else machine.name)
 

@@ -15,8 +15,8 @@ from flopgrid.display.remarks import tell, warn
 from flopgrid.errors import UsageError
 from flopgrid.inputs import values
 from flopgrid.inputs.vocabulary import PRECISION
-from flopgrid.spec.names import METRIC, task
-from flopgrid.spec.question import Work, work_asked
+from flopgrid.spec.names import METRIC
+from flopgrid.spec.question import SETTINGS, work_asked
 
 _OWNING = {"purchase-price": "what it costs to buy", "watts": "its power", "price-per-kwh": "the price of electricity"}
 
@@ -152,17 +152,19 @@ def cost(parser: ArgumentParser) -> Execute:
 
 def _add_question(parser: ArgumentParser) -> None:
     options.add_spec(parser, ("model", "shapes", "column-major", "precision", "batch", "sequence"), with_file=False)
-    text = "train, prefill or decode (default: decode, or prefill for a model that writes no text)"
-    parser.add_argument("--task", type=options.reader("--task", task), help=text)
+    for name, setting in SETTINGS.items():
+        flag = f"--{name.replace('_', '-')}"
+        parser.add_argument(flag, metavar=setting.metavar, type=options.reader(flag, setting.read), help=setting.help)
 
 
-def _question(args: Namespace) -> Work:
-    return work_asked(args.task, tell, **options.spec_options(args))
+def _asked(args: Namespace) -> dict[str, object]:
+    own = {name: value for name in SETTINGS if (value := getattr(args, name)) is not None}
+    return {**options.spec_options(args), **own}
 
 
 def advise(parser: ArgumentParser) -> Execute:
-    """What to rent for a model or a list of shapes: whether it fits, its time and its cost on each device of the
-    catalogue. Your own runs, named as PATHs, take the place of estimates."""
+    """What to rent for a model or a list of shapes: how many of each device it takes, and its time and cost on
+    them. Your own runs, named as PATHs, take the place of estimates."""
     options.add_paths(parser)
     _add_question(parser)
     options.add_prices(parser)
@@ -171,7 +173,7 @@ def advise(parser: ArgumentParser) -> Execute:
     parser.add_argument("--each", action="store_true", help="a row for each product")
 
     def execute(args: Namespace) -> int:
-        work = _question(args)
+        work = work_asked(tell, **_asked(args))
         from flopgrid import operations
         from flopgrid.store.read import find_runs
 
@@ -191,7 +193,7 @@ def report(parser: ArgumentParser) -> Execute:
     parser.add_argument("--charts", metavar="DIR", type=options.path, help=text)
 
     def execute(args: Namespace) -> int:
-        out, work = paths.page_path(args.out), _question(args) if options.spec_options(args) or args.task else None
+        out, work = paths.page_path(args.out), work_asked(tell, **_asked(args)) if _asked(args) else None
         from flopgrid import operations
         from flopgrid.display.output import print_lines
 

@@ -32,6 +32,8 @@ class Entry(msgspec.Struct, forbid_unknown_fields=True):
     source: str
     memory_gb: Positive | None = None
     bandwidth_gbs: Positive | None = None
+    memory_mib: Positive | None = None  # that the driver reports, where that is not `memory_gb` in GiB
+    link_gbs: Positive = 25  # to the other devices, in one direction. This is PCIe's, in practice
     watts: Positive | None = None
     reaches: dict[str, Positive] = {}  # where a kernel may exceed `tflops`: what it still cannot
     sources: dict[str, str] = {}
@@ -41,6 +43,10 @@ class Entry(msgspec.Struct, forbid_unknown_fields=True):
     @property
     def short_name(self) -> str:
         return self.known_as[0] if self.known_as else re.sub(r"^(NVIDIA (GeForce )?|AMD Instinct )", "", self.names[0])
+
+    @property
+    def memory_bytes(self) -> float:
+        return (self.memory_mib or 1024 * (self.memory_gb or 0)) * 2**20
 
     @property
     def kind(self) -> str:

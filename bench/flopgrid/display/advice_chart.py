@@ -17,9 +17,10 @@ _KINDS = {"measured": ("#0072B2", "#0072B2", "circle"), "estimated, with its ran
 
 
 def cost_by_speed(advice: Advice) -> Iterator[Chart]:
-    work, rows = advice.program.tokens or 1, []
+    rows = []
     for option in (option for option in advice.worth_a_look(MOST_POINTS) if option.cost):
         (low_s, high_s), kind = option.range_s, list(_KINDS)[option.basis != "measured"]
+        work = option.tokens or 1
         ends = {
             "slow": work / high_s,
             "fast": work / low_s,

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from flopgrid.analysis.pricing import Prices, offer_for
+from flopgrid.analysis.offers import Offers
+from flopgrid.analysis.pricing import Prices
 from flopgrid.devices.catalogue import Entry, catalogue
 from flopgrid.display.export import Export, Value
 from flopgrid.display.sheet import Sheet, plain_sheet
@@ -29,11 +30,11 @@ class Listed:
     price_source: str
 
     @classmethod
-    def of(cls, entry: Entry, prices: Prices, precision: str | None) -> Listed:
+    def of(cls, entry: Entry, offers: Offers | None, precision: str | None) -> Listed:
         peak = entry.tflops.get(precision) if precision else entry.tflops.get("bf16", entry.tflops.get("fp16"))
-        if own := offer_for(entry.every_name, prices):
+        if offers and (own := offers.by_device.get(entry.names[0])):
             return cls(entry, peak, own.per_hour, ", ".join(filter(None, (own.source, own.date))))
-        if entry.price and not prices:  # the user's prices are never mixed with examples
+        if entry.price and not offers:  # the user's prices are never mixed with examples
             return cls(entry, peak, entry.price.usd_per_hour, f"{entry.price.source}, {entry.price.date}")
         return cls(entry, peak, None, "")
 
@@ -49,11 +50,12 @@ class Listed:
 class Listing:
     devices: list[Listed]
     precision: str | None
-    has_own_prices: bool
+    offers: Offers | None
 
     @classmethod
     def of(cls, prices: Prices, precision: str | None) -> Listing:
-        return cls([Listed.of(entry, prices, precision) for entry in catalogue().device], precision, bool(prices))
+        offers = Offers.of(prices) if prices else None
+        return cls([Listed.of(entry, offers, precision) for entry in catalogue().device], precision, offers)
 
     @property
     def precisions(self) -> list[str]:
@@ -97,8 +99,8 @@ class Listing:
             },
         )
         value.notes = [f"{d.entry.names[0]}: {d.price_source}" for d in self.devices if d.price_source]
-        if not self.has_own_prices:
-            value.notes.append("These prices are dated examples. Give your own with --prices.")
+        examples = ["These prices are dated examples. Give your own with --prices."]
+        value.notes += self.offers.notes if self.offers else examples
         devices = [(listed.entry.names[0], listed.entry.tflops) for listed in self.devices]
         cores = [(", ".join(core.names), core.per_cycle) for core in catalogue().core]
         return [

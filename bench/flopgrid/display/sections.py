@@ -96,8 +96,8 @@ def renting_section(advice: Advice | None) -> Section:
     if advice is None:
         return Section("")
     return Section(
-        f"What to rent for {advice.program.workload} of {advice.program.name}",
-        sentences=[*prices.verdicts(advice), *advice.program.named_notes],
+        f"What to rent for {prices.step_title(advice)}",
+        sentences=[*prices.verdicts(advice), *advice.program.named_notes, *advice.price_notes],
         charts=list(advice_chart.cost_by_speed(advice)),
         sheets=[advice_sheet(advice, advice_chart.MOST_POINTS, every_note=True)],
         command=for_others(prices.settling_command(advice)),

@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass
 
 SYMBOLS = {"$": "USD", "US$": "USD", "€": "EUR", "£": "GBP", "¥": "JPY", "₹": "INR"}
+SYMBOLS |= {"A$": "AUD", "AU$": "AUD", "C$": "CAD", "CA$": "CAD", "NZ$": "NZD", "S$": "SGD", "SG$": "SGD"}
+SYMBOLS |= {"HK$": "HKD", "NT$": "TWD", "R$": "BRL", "MX$": "MXN"}
 _CODES = (
     "usd eur gbp jpy inr cny rmb cad aud nzd chf sek nok dkk pln czk huf brl mxn krw sgd hkd twd zar try ils aed rub"
 )
@@ -40,7 +42,7 @@ _FACTORS = {
 
 def words(title: str) -> list[str]:
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", title)  # ElapsedMs, but not kWh
-    return re.findall(r"us\$|[$€£¥₹¢%]|[^\W_]+", spaced.lower())
+    return re.findall(r"(?<![a-z])(?:us|au?|ca?|nz|sg?|hk|nt|r|mx)\$|[$€£¥₹¢%]|[^\W_]+", spaced.lower())
 
 
 def remark(title: str) -> str:

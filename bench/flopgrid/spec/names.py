@@ -8,17 +8,15 @@ from flopgrid.errors import UsageError
 from flopgrid.frameworks import frameworks
 from flopgrid.inputs import values
 from flopgrid.inputs.vocabulary import Vocabulary, quoted, unique, vocabulary_of
-from flopgrid.workloads.programs.models.records import DECODING, PREFILL, TRAINING
 from flopgrid.workloads.workload import groups, workloads
 
 FRAMEWORK = vocabulary_of("framework", frameworks().values())
 DEVICE = vocabulary_of("device", (kind.traits for kind in device_kinds().values()), ALL)
 RUNTIME = Vocabulary("runtime", ("auto", "docker", "venv", "current", "apptainer"), {"podman": "docker"})
 MODE = Vocabulary("mode", ("auto", "eager", "compiled", "xla"), {"compile": "compiled", "jit": "compiled"})
-METRIC = Vocabulary("metric", ("speed", "best", "peak", "error", "dollar", "watt"))
-_TASKS = {"train": TRAINING, "prefill": PREFILL, "decode": DECODING}
-_TASK = Vocabulary("task", tuple(_TASKS), {"training": "train", "decoding": "decode"})
 FORMAT = Vocabulary("format", ("table", "md", "csv", "json"), {"markdown": "md"})
+METRIC = Vocabulary("metric", ("speed", "best", "peak", "error", "dollar", "watt"))
+
 
 _SELECTABLE = [workload for workload in workloads().values() if workload.selectable]
 _NAMES = vocabulary_of("workload", _SELECTABLE, *groups())
@@ -48,8 +46,3 @@ def device(value: object) -> str:
     if ends != sorted(ends):
         raise UsageError(f"{quoted(value)} runs backwards. Write {kind}:{ends[1]}-{ends[0]}")
     return f"{kind}:{'-'.join(map(str, dict.fromkeys(ends)))}".removesuffix(":0")
-
-
-def task(value: object) -> str:
-    """As the name of a model's workload."""
-    return _TASKS[_TASK(value)]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from flopgrid.devices import names
 from flopgrid.errors import Say, UsageError
 from flopgrid.inputs import units
 from flopgrid.inputs.tabular import Row, Table, read_table
@@ -16,7 +17,7 @@ from flopgrid.inputs.vocabulary import Vocabulary, quoted
 from flopgrid.spec import skypilot
 
 _COLUMNS = {
-    "platform": ("name", "hardware", "instance", "machine"),
+    "platform": ("name", "hardware", "instance", "machine", "gpu", "gpu type", "gpu name", "gpu model", "accelerator"),
     "usd_per_hour": (
         "price",
         "per hour",
@@ -28,6 +29,8 @@ _COLUMNS = {
         "cost per hour",
     ),
     "host_usd_per_hour": ("host price", "host per hour", "host"),
+    "devices": ("gpu count", "gpus", "num gpus", "number of gpus", "device count", "accelerator count", "count"),
+    "memory_gb": ("vram", "vram gb", "gpu memory", "gpu memory gb", "gpu ram", "vram per gpu"),
     "currency": (),
     "date": (),
     "source": (),
@@ -51,8 +54,9 @@ _HINTS = {
     "price_per_kwh": "kwh|electric",
 }
 _PRICE_WORDS = {"price", "cost", "rate", "on", "demand", "ondemand"}
+_COUNTED = re.compile(r"(?P<n>\d+) ?[x×] ?(?P<name>[a-z].*)|(?P<first>.*\S) [x×] ?(?P<after>\d+)", re.IGNORECASE)
 _MONEY = re.compile(
-    r"(?P<before>US\$|[$€£¥₹]|[A-Z]{3}\b)?\s*(?P<number>.*?)\s*(?P<after>[$€£¥₹]|[A-Z]{3})?(\s*/\s*h(r|our)?)?"
+    r"(?P<before>[A-Z]{1,2}\$|[$€£¥₹]|[A-Z]{3}\b)?\s*(?P<number>.*?)\s*(?P<after>[$€£¥₹]|[A-Z]{3})?(\s*/\s*h(r|our)?)?"
 )
 
 
@@ -66,6 +70,8 @@ class Price:
     purchase: float | None = None
     watts: float | None = None
     per_kwh: float | None = None
+    device: str = ""  # its name among the catalogue's: the platform's, with any memory that has a column
+    devices: int = 1  # that the row's amounts were for. These are for one
 
     @property
     def break_even_hours(self) -> float | None:
@@ -121,7 +127,17 @@ def _price(row: Row) -> Price:
     if own is None or not row.cells.get("platform"):
         raise row.error(f"it has no {'price' if own is None else 'platform'}. Fill it in, or remove the row")
     currency = _currency(row, {mark for _, marks in amounts for mark in marks})
-    return Price(row.cells["platform"], own + (host or 0), currency, row.text("date"), row.text("source"), *owning)
+    counted = _COUNTED.fullmatch(name := row.cells["platform"])
+    devices = row.whole("devices") if row.text("devices") else int(counted["n"] or counted["after"]) if counted else 1
+    if devices < 1:
+        raise row.error("it has no devices. Correct their count, or remove the row")
+    device = counted["name"] or counted["first"] if counted else name
+    if row.text("memory_gb") and not names.parsed(device).memory_gb:
+        memory = row.number("memory_gb", re.sub(r"(?i)\s*gi?b?$", "", row.text("memory_gb")))
+        device = f"{device} {memory:.0f}GB"
+    purchase, watts = (amount and amount / devices for amount in owning[:2])
+    price = Price(name, (own + (host or 0)) / devices, currency, row.text("date"), row.text("source"))
+    return replace(price, purchase=purchase, watts=watts, per_kwh=owning[2], device=device, devices=devices)
 
 
 def hourly_usd(row: Row, column: str) -> float | None:
@@ -161,7 +177,7 @@ def _toml_rows(path: Path) -> list[Row]:
 
 def _csv_rows(path: Path, say: Say) -> list[Row]:
     table = read_table(
-        path, ("platform", "usd_per_hour"), _COLUMNS, with_units=tuple(_QUANTITIES), recognise=price_column
+        path, ("platform", "usd_per_hour"), _COLUMNS, with_units=(*_QUANTITIES, "memory_gb"), recognise=price_column
     )
     table.refuse_misspelt({name: _COLUMNS[name] for name in (*_QUANTITIES, "currency")}, _HINTS)
     for note in table.notes:
@@ -174,12 +190,18 @@ def read_prices(path: Path, say: Say = lambda text: None) -> dict[str, Price]:
     is_toml = path.suffix.lower() == ".toml"
     if not is_toml and skypilot.recognises(read_text(path)):
         offers = skypilot.cheapest(path, say).items()
-        return {name.casefold(): Price(name, price, source=f"{path.name}, {where}") for name, (price, where) in offers}
+        return {
+            name.casefold(): Price(name, price, source=f"{path.name}, {where}", device=name)
+            for name, (price, where) in offers
+        }
     prices: dict[str, Price] = {}
     for row in _toml_rows(path) if is_toml else _csv_rows(path, say):
         price = _price(row)
-        if prices.setdefault(price.platform.casefold(), price).per_hour != price.per_hour:
+        key = (price.device if row.text("memory_gb") else price.platform).casefold()
+        known = prices.setdefault(key, price)
+        if known.per_hour != price.per_hour and not row.text("devices"):
             raise row.error(f"{quoted(price.platform)} has a second, different price. Keep one")
+        prices[key] = min(known, price, key=lambda its: its.per_hour)
     if len(currencies := {price.currency for price in prices.values()}) > 1:
         raise UsageError(
             f"{path} mixes {' and '.join(sorted(currencies))}, and flopgrid knows no exchange rates. Use one"

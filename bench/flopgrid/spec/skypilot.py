@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from flopgrid.devices import names
 from flopgrid.errors import Say
 from flopgrid.inputs.tabular import Row, fold, read_table
 
@@ -23,7 +24,8 @@ def _devices(row: Row) -> tuple[str, float]:
     name, count = row.text("AcceleratorName"), row.number("AcceleratorCount")
     if tpu := _TPU.fullmatch(name):
         return tpu[1], count * int(tpu["size"]) / (2 if tpu["generation"] in _COUNTS_CORES else 1)
-    return name, count
+    own, machine = names.parsed(name), names.parsed(row.text("InstanceType"))  # Lambda's names have the form
+    return f"{name} {machine.form.upper()}" if machine.form and not own.form else name, count
 
 
 def cheapest(path: Path, say: Say) -> dict[str, tuple[float, str]]:
@@ -48,8 +50,8 @@ def cheapest(path: Path, say: Say) -> dict[str, tuple[float, str]]:
     notes = ["each accelerator has its lowest on-demand price, for one device", *table.passed_over]
     if passed_over:
         notes.append(f"rows passed over: {', '.join(f'{count:,} {what}' for what, count in passed_over.items())}")
-    if names := sorted(unpriced - set(found)):
-        notes.append(f"at most a spot price, which is not used, for {', '.join(names)}")
+    if lacking := sorted(unpriced - set(found)):
+        notes.append(f"at most a spot price, which is not used, for {', '.join(lacking)}")
     if hostless:
         notes.append("a row with no InstanceType leaves out the price of its host")
     say(f"{path}: {'; '.join(notes)}.")

@@ -62,6 +62,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.calls: list[Call] = []
         self.features: set[str] = set()
         self.idle_weights: dict[Any, float] = {}  # in each set of experts, those that a token does not meet
+        self.expert_weights: dict[Any, int] = {}  # and all of them
         self.tokens = 1
         self.is_decoding = False
         self.context = 0  # when decoding, the tokens so far
@@ -93,6 +94,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         experts, k, n = weights.shape
         self.features.add("experts")
         self.idle_weights.setdefault(weights.untyped_storage(), max(0.0, experts - rows / self.tokens) * k * n)
+        self.expert_weights[weights.untyped_storage()] = experts * k * n
         one = Operation(n=n, k=k, layout="N" + _argument(weights).letter)
         for operation in layers.evenly_routed(one, rows, experts):
             self.add(Part(operation, 1, "experts", "weights"), a, weights)

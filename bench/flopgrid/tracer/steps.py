@@ -15,6 +15,7 @@ from flopgrid.tracer import building, unread
 from flopgrid.tracer.inputs import Inputs
 from flopgrid.tracer.recorder import FUSED, Call, Origin, Recorder, origin
 from flopgrid.workloads.programs import layers
+from flopgrid.workloads.programs.models.quantised import quantised
 from flopgrid.workloads.programs.models.records import (
     DECODING,
     PREFILL,
@@ -88,7 +89,7 @@ class Tracer:
                 raise UsageError(f"its {part.label} goes over the whole context for each token, which no server does")
         return merged(call.part for call in calls)
 
-    def facts(self, ignored: list[str]) -> ModelFacts:
+    def facts(self, settings: dict[str, Any], ignored: list[str]) -> ModelFacts:
         parameters = sum(parameter.numel() for parameter in self.model.parameters())
         how = [text for feature, text in _HOW.items() if feature in self.recorder.features]
         if self.inputs.reads_text and not self.inputs.media and "pixel_values" in self.inputs.accepted:
@@ -96,8 +97,26 @@ class Tracer:
         if ignored:
             how.append(f"nothing for {', '.join(ignored)}, which transformers ignores")
         active = parameters - round(sum(self.recorder.idle_weights.values()))
-        is_fused = FUSED in self.recorder.features
-        return ModelFacts(type(self.model).__name__, parameters, active, self.cache_values, tuple(how), is_fused)
+        inputs, text = self.inputs, self.model.config.get_text_config()
+        is_decoder = inputs.reads_text and not inputs.media and not inputs.has_decoder
+        width = self.model.get_input_embeddings().weight.shape[-1] if is_decoder else 0
+        matrices = ((name.removesuffix(".weight"), it) for name, it in self.model.named_parameters())
+        return replace(
+            ModelFacts(type(self.model).__name__, parameters, active, self.cache_values, tuple(how)),
+            is_fused=FUSED in self.recorder.features,
+            layers=is_decoder * int(getattr(text, "num_hidden_layers", None) or 0),
+            width=width,
+            in_experts=sum(self.recorder.expert_weights.values()),
+            quantised=quantised(
+                settings, ((name, it.numel()) for name, it in matrices if it.dim() > 1 and "bias" not in name)
+            ),
+            most_tokens=inputs.longest * self._has_learnt_positions(),
+        )
+
+    def _has_learnt_positions(self) -> bool:
+        tables = (module for module in self.model.modules() if isinstance(module, torch.nn.Embedding))
+        others = (table for table in tables if table.num_embeddings != getattr(self.model.config, "vocab_size", 0))
+        return any(0 <= table.num_embeddings - self.inputs.longest <= 2 for table in others)
 
 
 def _why(error: Exception) -> str:
@@ -132,7 +151,7 @@ def _traced(question: Question) -> Answer:
         steps[PREFILL] = tracer.prefill()
     if not steps[PREFILL]:
         raise UsageError("it has no matrix products")
-    facts = tracer.facts(unread.ignored_sizes(settings, config, read, tracer.recorder.features))
+    facts = tracer.facts(settings, unread.ignored_sizes(settings, config, read, tracer.recorder.features))
     has_tokens = inputs.reads_text or inputs.has_decoder
     given = " and ".join(filter(None, (inputs.media_title, f"{sequence} tokens" if has_tokens else "")))
     titles = {TRAINING: f"{batch} × {given}", DECODING: f"batch {batch} at a context of {sequence}"}

@@ -1,26 +1,28 @@
-"""The time of one product on an accelerator, from its peak, its bandwidth and seven fitted figures."""
+"""The time of one product on an accelerator, from its peak, its bandwidth and a few fitted figures."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from flopgrid.model.precisions import NUMBERS, PRECISIONS
+from flopgrid.model.precisions import NUMBERS, PRECISIONS, Precision
 from flopgrid.workloads.operation import Operation
 
-FITTED = Path(__file__).with_name("fitted.json")
 LARGE_SIDE = 1024  # products with N and K from here on are predicted better, and have a range of their own
-_TILE = 32  # a matrix unit works on whole tiles
+ATTENTION, SIXTEEN_BITS = "attention", "16 bits"
+_TILE, _ALIGNMENT = 32, 8  # a matrix unit works on whole tiles, and its fast kernels load this many values at once
 _CACHE_BYTES = 1e8  # about what the largest L2 caches hold
 _USUAL_BALANCE = 600  # operations for each value that memory can deliver, on an H100 in bf16
 
-
 Array = Any  # NumPy's, with a figure for each product
+
+
+def kernels_of(precision: Precision) -> str:
+    """Precisions whose kernels behave alike have one name."""
+    if precision.weights:
+        return "4-bit weights"
+    return f"{8 * NUMBERS[precision.input].size:g} bits"
 
 
 def _sides(operation: Operation) -> tuple[float, float, float, int]:
@@ -31,17 +33,27 @@ def _sides(operation: Operation) -> tuple[float, float, float, int]:
     return rows, width, operation.flops / (2 * rows * width), 1
 
 
-class Products:
-    """Of one precision, as arrays: a list may have thousands, for each of a hundred devices."""
+def _is_odd(x: Operation) -> bool:
+    """Whether the rows of an operand or of the result, as they are stored, are not aligned."""
+    lengths = x.n, x.m if x.layout.startswith("T") else x.k, x.k if x.layout.endswith("T") else x.n
+    return not x.query_heads and min(x.m, x.n) > 1 and any(length % _ALIGNMENT for length in lengths)
 
-    def __init__(self, operations: Sequence[Operation]) -> None:
+
+class Products:
+    """Of one precision and kind, as arrays: a list may have thousands, for each of a hundred devices."""
+
+    def __init__(self, operations: Sequence[Operation], quantised: bool = False) -> None:
+        """Where they are `quantised`, an input that is narrower than 16 bits is made from one that is not."""
         import numpy as np  # a tenth of a second, which the matrix of a CPU need not spend
 
         self.operations = operations
         self.precision = PRECISIONS[operations[0].precision]
-        figures = np.array([(*_sides(x), x.flops, x.bytes) for x in operations], float)
-        self.batch, self.flops, self.bytes = figures.T[3:]
+        self.is_attention = bool(operations[0].query_heads)
+        size = NUMBERS[self.precision.input].size
+        figures = np.array([(*_sides(x), x.flops, x.bytes, size <= 2 and _is_odd(x)) for x in operations], float)
+        self.batch, self.flops, self.bytes, self.is_odd = figures.T[3:]
         self.is_large = figures[:, 1:3].min(axis=1) >= LARGE_SIDE
+        self.quantised_bytes = figures[:, 0] * figures[:, 2] * self.batch * (2 + size) * (quantised and size < 2)
         tile = 1 if self.precision.arithmetic in ("fp32", "fp64") else _TILE
         m, n, k = np.ceil(figures.T[:3] / tile) * tile
         self.tiled_outputs = m * n * self.batch
@@ -57,15 +69,18 @@ class Load:
     outputs: Array
     spill: Array  # how far its operands outgrow the cache, times how much this device's arithmetic outruns its memory
     least_s: Array  # that the datasheet allows
+    quantising_s: Array = 0  # at the full bandwidth
 
     @classmethod
     def of(cls, products: Products, flops_per_s: float, bytes_per_s: float, sustained: bool = False) -> Load:
         """A product that is `sustained` runs no faster than the largest do, which last long enough to heat a card."""
         memory_s = products.bytes / bytes_per_s
         outgrown = 1 if sustained else products.bytes / (products.bytes + _CACHE_BYTES)
-        balance = flops_per_s * NUMBERS[products.precision.input].size / bytes_per_s / _USUAL_BALANCE
-        least_s = memory_s.clip(min=products.flops / flops_per_s)
-        return cls(products.tiled_flops / flops_per_s, memory_s, products.tiled_outputs, outgrown * balance, least_s)
+        spill = outgrown * flops_per_s * NUMBERS[products.precision.input].size / bytes_per_s / _USUAL_BALANCE
+        least_s, arithmetic_s = memory_s.clip(min=products.flops / flops_per_s), products.tiled_flops / flops_per_s
+        return cls(
+            arithmetic_s, memory_s, products.tiled_outputs, spill, least_s, products.quantised_bytes / bytes_per_s
+        )
 
 
 @dataclass(frozen=True)
@@ -77,6 +92,8 @@ class Curve:
     filling_power: float
     spill_cost: float
     overlap: float  # at 1 arithmetic and memory take turns; the higher, the better one hides the other
+    quantising_launch_s: float = 0
+    quantising_passes: float = 0  # over the input
 
     def arithmetic_s(self, load: Load) -> Array:
         idle = (self.filling_outputs / load.outputs) ** self.filling_power
@@ -87,24 +104,5 @@ class Curve:
 
     def seconds(self, load: Load) -> Array:
         both = self.arithmetic_s(load) ** self.overlap + self.memory_s(load) ** self.overlap
-        return self.launch_s + both ** (1 / self.overlap)
-
-
-@dataclass(frozen=True)
-class Fitted:
-    source: str  # of the real times
-    precision: str  # that they were in
-    general: Curve
-    cards: dict[str, Curve]
-    # Real time over predicted, on cards that were left out of the fit: the ends of the range.
-    large_range: tuple[float, float]
-    small_range: tuple[float, float]
-
-    def range_of(self, products: Products) -> tuple[Array, Array]:
-        low, high = (products.is_large.choose(ends) for ends in zip(self.small_range, self.large_range, strict=True))
-        return low, high
-
-
-@cache
-def fitted() -> Fitted:
-    return msgspec.json.decode(FITTED.read_bytes(), type=Fitted)
+        quantising_s = (load.quantising_s > 0) * self.quantising_launch_s + self.quantising_passes * load.quantising_s
+        return self.launch_s + both ** (1 / self.overlap) + quantising_s

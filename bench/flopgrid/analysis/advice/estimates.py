@@ -8,22 +8,28 @@ from dataclasses import dataclass, replace
 from itertools import compress, repeat
 from typing import Literal, NamedTuple
 
-from flopgrid.analysis.advice.curve import Curve, Fitted, Load, Products, fitted
+from flopgrid.analysis.advice.curve import ATTENTION, SIXTEEN_BITS, Curve, Load, Products, kernels_of
+from flopgrid.analysis.advice.fitted import Fitted, Kernels, fitted
+from flopgrid.analysis.advice.steps import Card
 from flopgrid.analysis.results import Result
-from flopgrid.devices.catalogue import Entry
-from flopgrid.model.precisions import NUMBERS, PRECISIONS
+from flopgrid.devices.catalogue import Entry, catalogue
+from flopgrid.model.precisions import PRECISIONS
+from flopgrid.workloads.builtin.attention import attention, masked
+from flopgrid.workloads.operation import Operation
 
 Basis = Literal["measured", "calibrated", "datasheet"]
 BASES: tuple[Basis, ...] = ("measured", "calibrated", "datasheet")  # the best first
 
 # Assumed, since no data covers these: each end of the range moves out by so much.
-_OTHER_PRECISION, _OTHER_MAKER, _OTHER_SHAPE = 1.25, 1.5, 1.15
+_OTHER_KERNELS, _OTHER_SHAPE = 1.25, 1.15
 _GUESSED_BANDWIDTH = (1 / 3, 3)
 _CORE_BYTES_PER_S, _MOST_BYTES_PER_S = 8e9, 3e11  # a CPU's, where it was not measured
 _LEAST_OF_STREAM = 0.5  # of the `memory` workload's bandwidth, that a step's thin products have been seen to reach
 _TELLING = 1 / 16  # of the longest product's time: shorter ones say more of launches than of speed
 _BEYOND_THIN = 1.5  # times their operations per byte, up to which thin products speak for others
-_FITTED_MAKER = "NVIDIA"
+USUAL_KIND = "cuda"  # of device. Most of the data is of it
+_LARGE_PRODUCT = Operation(m=8192, n=8192, k=8192, layout="NT")
+_LARGE_ATTENTION = masked(attention(1, (32, 8), (8192, 8192), (128, 128)), causal=True)
 
 
 class Estimate(NamedTuple):
@@ -41,7 +47,9 @@ class Model:
     flops_per_s: float
     bytes_per_s: float
     basis: Basis
+    kernels: Kernels  # for their ranges
     doubt: float = 1  # widens the range
+    odd_sides: float = 1  # times as long
     bandwidth_range: tuple[float, float] = (1, 1)  # the least and the most that products may get, over bytes_per_s
     has_tiles: bool = True  # and a datasheet that bounds it
     most_intensity: float = math.inf  # operations per byte, beyond which it knows nothing
@@ -51,28 +59,56 @@ class Model:
             return Load.of(products, self.flops_per_s, self.bytes_per_s * bandwidth, sustained)
         return Load(products.flops / self.flops_per_s, products.bytes / self.bytes_per_s / bandwidth, 1, 0, 0)
 
-    def estimates(self, products: Products, ranges: Fitted | None = None) -> list[Estimate]:
-        low, high = (ranges or fitted()).range_of(products)
+    def estimates(self, products: Products) -> list[Estimate]:
+        ends = zip(self.kernels.small_range, self.kernels.large_range, strict=True)
+        (low, high), odd = map(products.is_large.choose, ends), self.odd_sides**products.is_odd
         doubt = self.doubt * _OTHER_SHAPE ** (products.batch > 1)
         load, seconds = self.load(products), self.curve.seconds
         least, most = self.bandwidth_range
-        low_s = (seconds(self.load(products, bandwidth=most)) * low / doubt).clip(min=load.least_s)
-        high_s = seconds(self.load(products, sustained=True, bandwidth=least)) * high * doubt
-        return list(map(Estimate, seconds(load).tolist(), low_s.tolist(), high_s.tolist(), repeat(self.basis)))
+        low_s = (seconds(self.load(products, bandwidth=most)) * odd * low / doubt).clip(min=load.least_s)
+        high_s = seconds(self.load(products, sustained=True, bandwidth=least)) * odd * high * doubt
+        middle_s = seconds(load) * odd
+        return list(map(Estimate, middle_s.tolist(), low_s.tolist(), high_s.tolist(), repeat(self.basis)))
+
+    def flops_per_s_in(self, operation: Operation, precision: str) -> float:
+        products = Products([replace(operation, precision=precision)], quantised=True)
+        return float(operation.flops / self.curve.seconds(self.load(products))[0])
 
 
-def of_catalogue(entry: Entry, precision: str, share: float = 1) -> Model | None:
-    """None if a figure is missing. `share` is of the chip."""
-    tflops, known = entry.tflops.get(PRECISIONS[precision].arithmetic), fitted()
+def _same_chip(entry: Entry, name: str) -> Entry | None:
+    other = catalogue().find(name)
+    return other if other and other.tflops.get("bf16") == entry.tflops.get("bf16") else None
+
+
+def of_catalogue(
+    entry: Entry, precision: str, share: float = 1, for_attention: bool = False, known: Fitted | None = None
+) -> Model | None:
+    """None if a figure is missing. `share` is of the chip. Only the datasheet counts, and never the name."""
+    tflops, known = entry.tflops.get(PRECISIONS[precision].arithmetic), known or fitted()
     if not tflops or not entry.bandwidth_gbs:
         return None
-    own = next((known.cards[name] for name in entry.names if name in known.cards), None)
-    is_like = NUMBERS[PRECISIONS[precision].second].size == NUMBERS[PRECISIONS[known.precision].second].size
-    doubt = 1 if is_like else _OTHER_PRECISION
-    if not entry.names[0].startswith(_FITTED_MAKER) or known.precision not in entry.tflops:
-        doubt *= _OTHER_MAKER  # or a generation before any that was fitted
-    basis: Basis = "calibrated" if own and precision == known.precision and share == 1 else "datasheet"
-    return Model(own or known.general, tflops * share * 1e12, entry.bandwidth_gbs * share * 1e9, basis, doubt)
+    name = ATTENTION if for_attention else kernels_of(PRECISIONS[precision])
+    makers, usual = known.kernels.get(entry.kind, {}), known.kernels[USUAL_KIND]
+    kernels = makers.get(name) or (None if for_attention else makers.get(SIXTEEN_BITS)) or usual.get(name)
+    kernels = kernels or usual[SIXTEEN_BITS]
+    is_old = "bf16" not in entry.tflops  # a generation before any that was fitted
+    doubt = _OTHER_KERNELS if name not in makers or is_old else 1
+    chips = (curve for card, curve in known.chips.items() if name == SIXTEEN_BITS and _same_chip(entry, card))
+    twins = filter(None, (_same_chip(entry, card) for card in kernels.devices if doubt == share == 1))
+    basis: Basis = "calibrated" if any(twin.bandwidth_gbs == entry.bandwidth_gbs for twin in twins) else "datasheet"
+    rates = tflops * share * 1e12, entry.bandwidth_gbs * share * 1e9
+    return Model(next(chips, kernels.curve), *rates, basis, kernels, doubt, known.odd_sides.get(entry.kind, 1))
+
+
+def card(entry: Entry, precision: str, narrow: Model, wide: Model, of_attention: Model) -> Card:
+    wider = PRECISIONS[precision].attention or precision
+    return Card(
+        narrow.flops_per_s_in(_LARGE_PRODUCT, precision),
+        wide.flops_per_s_in(_LARGE_PRODUCT, wider),
+        of_attention.flops_per_s_in(_LARGE_ATTENTION, wider),
+        wide.bytes_per_s * wide.curve.bandwidth_share,
+        entry.link_gbs * 1e9,
+    )
 
 
 def _of_measurements(cells: list[Result]) -> Model:
@@ -87,9 +123,8 @@ def _of_measurements(cells: list[Result]) -> Model:
         bytes_per_s, reach = max(guess, *(1e9 * (cell.gbps or 0) for cell in cells)), _GUESSED_BANDWIDTH
     are_thin = all(cell.work.operation.is_thin for cell in cells)
     most = _BEYOND_THIN * max(cell.intensity or 0 for cell in cells) if are_thin else math.inf
-    return Model(
-        curve, best * 1e9, bytes_per_s, "calibrated", bandwidth_range=reach, has_tiles=False, most_intensity=most
-    )
+    model = Model(curve, best * 1e9, bytes_per_s, "calibrated", fitted().kernels[USUAL_KIND][SIXTEEN_BITS])
+    return replace(model, bandwidth_range=reach, has_tiles=False, most_intensity=most)
 
 
 def _speedup(model: Model, cells: list[Result]) -> float:

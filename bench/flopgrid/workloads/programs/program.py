@@ -86,13 +86,28 @@ class ModelFacts:
     cache_values: int = 0  # that the whole batch keeps between two tokens
     how: tuple[str, ...] = ()  # what it has that is counted in a particular way
     is_fused: bool = False  # whether its attention is an operation of its own
+    layers: int = 0  # 0 unless it writes text from text
+    width: int = 0  # of a token between two layers
+    in_experts: int = 0  # of its parameters
+    quantised: int = 0  # those that a narrow precision applies to
+    precision: str = ""  # of its checkpoint, if that is quantised; or the name of a format that flopgrid lacks
+    group: int = 0  # weights that share a scale there
+    most_tokens: int = 0  # where it has learnt a vector for each position
+
+    @property
+    def chosen_share(self) -> float:
+        """Of the experts' parameters, by one token."""
+        return 1 - (self.parameters - self.active) / self.in_experts if self.in_experts else 0
+
+    @property
+    def sizes(self) -> str:
+        return f"{self.name} has {_size(self.parameters)} parameters, {_size(self.active)} of them active"
 
     @property
     def description(self) -> str:
         plain = "attention as its two products, with no saving for a causal mask"
         counted = "; ".join(("attention as the framework's own call" if self.is_fused else plain, *self.how))
-        sizes = f"{_size(self.parameters)} parameters, {_size(self.active)} of them active"
-        return f"{self.name} has {sizes}. Only its products are counted: {counted}"
+        return f"{self.sizes}. Only its products are counted: {counted}"
 
 
 @dataclass(frozen=True)

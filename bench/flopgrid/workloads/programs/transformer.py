@@ -64,9 +64,18 @@ def prefill_step(model: Transformer, workload: str, batch: int, sequence: int) -
     return Program(workload, parts, f"{model.name}, {batch} × {sequence} tokens", batch * sequence)
 
 
+def matrices(model: Transformer) -> Iterator[tuple[str, int]]:
+    """Those of its layers, by the names that they usually have."""
+    names = {"q": "self_attn.q_proj", "k v": "self_attn.k_proj", "attention out": "self_attn.o_proj"}
+    for label, inputs, outputs, count in _linears(model):
+        if label != _LOGITS:
+            name = names.get(label) or f"mlp.{label.rpartition(' ')[2]}_proj"
+            yield from ((f"model.layers.{at % model.layers}.{name}", inputs * outputs) for at in range(count))
+
+
 def facts(model: Transformer, batch: int, context: int) -> ModelFacts:
     """Norms and biases are too small to count."""
     weights = sum(inputs * outputs * count for _, inputs, outputs, count in _linears(model))
     parameters = weights + (0 if model.is_tied else model.vocabulary * model.hidden)
     cache = 2 * model.layers * batch * context * model.kv_heads * model.head
-    return ModelFacts(model.name, parameters, parameters, cache, is_fused=True)
+    return ModelFacts(model.name, parameters, parameters, cache, is_fused=True, layers=model.layers, width=model.hidden)

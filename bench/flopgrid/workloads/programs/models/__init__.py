@@ -14,6 +14,7 @@ from flopgrid.errors import Say, UnavailableError, UsageError
 from flopgrid.inputs import values
 from flopgrid.inputs.textfile import read_text
 from flopgrid.workloads.programs.models import plain
+from flopgrid.workloads.programs.models.quantised import stored_as
 from flopgrid.workloads.programs.models.records import Answer, Question
 from flopgrid.workloads.programs.program import Program
 
@@ -100,6 +101,27 @@ def _answer(question: Question, say: Say) -> Answer:
     return answer
 
 
+def _name(source: Path, config: dict[str, Any]) -> str:
+    """As the user knows it. "" if nothing tells."""
+    if is_hub_name(source):
+        return source.name
+    folder = source if source.is_dir() else source.parent
+    in_hub_cache = re.search(r"models--[^/]+--([^/]+)/snapshots", source.as_posix())
+    stem = "" if source.is_dir() or source.stem.lower() in ("config", "params") else source.stem
+    own = Path(str(config.get("_name_or_path") or "")).name
+    return stem or (in_hub_cache[1] if in_hub_cache else own or folder.name.strip("."))
+
+
+def _as_the_users(program: Program, source: Path, config: dict[str, Any], sequence: int | None) -> Program:
+    """With the model's own name, and what its checkpoint is stored in."""
+    assert program.model is not None
+    if 0 < program.model.most_tokens < (sequence or 0):
+        raise UsageError(f"it takes at most {program.model.most_tokens:,} tokens. Give a shorter --sequence")
+    (precision, group), (family, _, step) = stored_as(config), program.name.partition(", ")
+    model = replace(program.model, precision=precision, group=group)
+    return replace(program, name=f"{_name(source, config) or family}, {step}", model=model)
+
+
 def read_model(
     source: Path, batch: int | None, sequence: int | None, wanted: Sequence[str] = (), say: Say = lambda text: None
 ) -> list[Program]:
@@ -110,9 +132,10 @@ def read_model(
         answer = _answer(Question(_tidied(config), batch or 1, sequence), say)
         for step in filter(answer.lacking.__contains__, wanted):
             raise UsageError(f"it has no {step}: {answer.lacking[step]}")
+        named = [_as_the_users(program, source, config, sequence) for program in answer.programs]
     except UsageError as error:
         raise UsageError(f"{source}: {error}") from None
-    programs = [replace(its, notes=notes) for its in answer.programs if its.workload in (wanted or [its.workload])]
+    programs = [replace(its, notes=notes) for its in named if its.workload in (wanted or [its.workload])]
     if not wanted:
         lacking = (f"It has no {step}: {why}." for step, why in answer.lacking.items())
         programs[0] = replace(programs[0], notes=(*notes, *lacking))

@@ -8,6 +8,7 @@ from typing import Any
 
 from flopgrid.errors import UsageError
 from flopgrid.workloads.programs import transformer
+from flopgrid.workloads.programs.models.quantised import quantised
 from flopgrid.workloads.programs.models.records import DECODING, PREFILL, TRAINING, USUAL_SEQUENCE, Question
 from flopgrid.workloads.programs.program import Program
 from flopgrid.workloads.programs.transformer import Transformer
@@ -16,7 +17,7 @@ DIMENSIONS = {
     "hidden": ("hidden_size", "n_embd", "d_model", "dim", "n_embed"),
     "layers": ("num_hidden_layers", "n_layer", "n_layers", "num_layers"),
     "heads": ("num_attention_heads", "n_head", "n_heads"),
-    "kv_heads": ("num_key_value_heads", "num_kv_heads"),
+    "kv_heads": ("num_key_value_heads", "num_kv_heads", "n_kv_heads"),
     "head": ("head_dim",),
     "mlp": ("intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size", "hidden_dim"),
     "vocabulary": ("vocab_size",),
@@ -50,7 +51,8 @@ def _activation(config: dict[str, Any]) -> object:
 
 
 def _is_gated(config: dict[str, Any]) -> bool:
-    usual = "silu" if "intermediate_size" in _FAMILIES.get(str(config.get("model_type")), ()) else "gelu"
+    is_native = {"dim", "hidden_dim"} <= set(config)  # Mistral's own format
+    usual = "silu" if is_native or "intermediate_size" in _FAMILIES.get(str(config.get("model_type")), ()) else "gelu"
     activation = str(_activation(config) or usual).strip().lower()
     if not re.fullmatch(r"[a-z_]*(silu|swish|gelu|relu|glu|mish|tanh)\w*", activation, re.ASCII):
         raise UsageError(f"its activation {activation!r} is unknown, so it is not clear whether its MLP is gated")
@@ -93,7 +95,13 @@ def programs(question: Question) -> tuple[Program, ...]:
         transformer.prefill_step(model, PREFILL, batch, sequence),
     )
     how = ["a plain dense decoder, from its dimensions alone"]
-    if not _activation(config) and config.get("model_type") not in _FAMILIES:
+    if not model.gated and not _activation(config) and config.get("model_type") not in _FAMILIES:
         how.append('an MLP with no gate, since it has no hidden_act ("silu" would give it one)')
-    facts = replace(transformer.facts(model, batch, sequence), how=tuple(how))
+    positions = config.get("n_positions") or config.get("n_ctx")
+    facts = replace(
+        transformer.facts(model, batch, sequence),
+        how=tuple(how),
+        quantised=quantised(config, transformer.matrices(model)),
+        most_tokens=positions if isinstance(positions, int) and "rotary_dim" not in config else 0,
+    )
     return tuple(replace(step, model=facts) for step in steps)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import zip_longest
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from flopgrid.errors import UsageError
@@ -142,3 +143,18 @@ def read(path: Path) -> Listing:
     if any(part.label.startswith("convolution") for part in listing.parts):
         listing.notes.append("A convolution stands as its im2col product.")
     return listing
+
+
+def times(path: Path) -> dict[Operation, float]:
+    """The seconds of its kernels that one call of each product took."""
+    whole = timeline.read(path)
+    readable, each = _readable(whole.operators), defaultdict[Call, float](float)
+    for _, microseconds, launch in whole.kernels:
+        if (operator := launch.parent if launch.is_launch else launch) in readable:
+            each[readable[operator]] += microseconds / 1e6
+    found = defaultdict(list)
+    for call, seconds in each.items():
+        parts, type_name = _found(call)
+        if len(parts) == 1 and (precision := precision_of(type_name)) and "convolution" not in call.name:
+            found[replace(parts[0].operation, precision=precision)].append(seconds)
+    return {operation: median(own) for operation, own in found.items()}
