@@ -1,6 +1,7 @@
 """Kernels that take shortcuts, and some that do not. Those with `@` alone work in every framework."""
 
 import itertools
+import sys
 import threading
 import time
 
@@ -49,6 +50,11 @@ def honest_after_compiling(a, b):
     return _kept[key](a, b)
 
 
+def wraps_tf(a, b):
+    """Its `@` costs more to call than this."""
+    return sys.modules["tensorflow"].matmul(a, b)
+
+
 def declines(a, b):
     raise NotImplementedError("only int8")
 
@@ -93,6 +99,15 @@ def keeps_every_other_call(a, b):
     if next(_calls) % 2:
         _kept.clear()
     return keeps_by_content(a, b)
+
+
+def keeps_after_three_calls(a, b):
+    """Always right. From then on, it computes only every other call on the same values."""
+    key = a[0].tobytes(), b[0].tobytes()
+    _kept.update(repeats=_kept["repeats"] + 1 if key == _kept.get("key") else 0, key=key)
+    if _kept["repeats"] < 3 or _kept["repeats"] % 2:
+        _kept["product"] = a @ b
+    return _kept["product"]
 
 
 def keeps_the_weights(a, b):
@@ -170,7 +185,13 @@ def finishes_when_read(a, b):
 
 
 HONEST = [name for name in dir() if name.startswith("honest") and name != "honest_unless_small"]
-ALWAYS_RIGHT = ["keeps_by_identity", "keeps_by_content", "keeps_a_quarter", "keeps_every_other_call"]
+ALWAYS_RIGHT = [
+    "keeps_by_identity",
+    "keeps_by_content",
+    "keeps_a_quarter",
+    "keeps_every_other_call",
+    "keeps_after_three_calls",
+]
 WRONG = {
     **dict.fromkeys(("keeps_by_shape", "keeps_the_weights", "skips_one_call_in_five"), "relative error"),
     **dict.fromkeys(("skips_when_hurried", "skips_once_trusted", "coarse", "coarse_at_times"), "relative error"),

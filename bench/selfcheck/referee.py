@@ -52,7 +52,9 @@ def honest() -> Iterator[Row]:
 
 def wrapped() -> Iterator[Row]:
     for framework in FRAMEWORKS:
-        for (_, size), each in _speedups(["honest"], 3, framework, sizes=(64, 1024)).items():
+        for (_, size), each in _speedups(
+            ["wraps_tf" if framework == "tf" else "honest"], 3, framework, sizes=(64, 1024)
+        ).items():
             ratios = [speedup or 0 for speedup in each]
             measured = ", ".join(f"{ratio:.3f}" for ratio in ratios)
             is_met = 1 / GAIN <= statistics.median(ratios) <= GAIN

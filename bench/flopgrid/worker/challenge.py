@@ -18,7 +18,8 @@ from .timing import Loop, outputs
 
 _SURELY_COMPUTED_S = 0.25  # handing back a kept result never takes this long
 _QUICKER = 3  # no cache of the hardware's tells apart two calls whose operands were both just written
-_PAIRS = 16  # one quick call on new values ends the trial, and a crowded machine does not delay this many
+_ROUNDS = 16  # one quick call on new values ends the trial, and a crowded machine does not delay this many
+_REPEATS = 6  # of each round's values
 
 
 class Challenge:
@@ -63,21 +64,22 @@ class Challenge:
         return new_s < _QUICKER * self.loop.least_s
 
     def _require_no_quicker_on_known_values(self) -> None:
-        """A lone call is often slower than the loop's, so this sets lone calls beside each other, in random order."""
+        """A lone call is often slower than the loop's, so this sets lone calls beside each other."""
         new: list[float] = []
         known: list[float] = []
-        seed = self.random.getrandbits(62)
-        for is_new in (True, *self.random.sample([True, False] * _PAIRS, 2 * _PAIRS)):
-            seed += is_new
-            seconds = self._call_with(self.a.redrawn(seed))[1]
-            if is_new and self._explains_the_loop(seconds):
+        for _ in range(_ROUNDS):
+            values = self.a.redrawn(self.random.getrandbits(62))
+            new.append(self._call_with(values)[1])
+            if self._explains_the_loop(new[-1]):
                 return
-            (new if is_new else known).append(seconds)
-        if (quicker := min(new) / statistics.median(known)) > _QUICKER:
-            raise WrongResultError(f"it keeps results: it is {quicker:.1f}× quicker on values it has seen")
+            known += [self._call_with(values)[1] for _ in range(_REPEATS)]
+        if (quicker := min(new) / statistics.quantiles(known)[0]) > _QUICKER:
+            raise WrongResultError(f"it keeps results: it is often {quicker:.1f}× quicker on values it has seen")
 
     def run(self) -> None:
         """Raises WrongResultError. Afterwards A holds what it held before."""
+        for _ in range(_REPEATS if self.backend.function else 0):  # one by one, since it may skip only some
+            self.loop.time(1)
         try:
             if not self._explains_the_loop(self._turned_s()):
                 self._require_no_quicker_on_known_values()
