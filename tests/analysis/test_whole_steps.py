@@ -194,3 +194,8 @@ def test_the_fit_finds_the_factors_that_made_the_times():
     runs = pd.DataFrame({"terms": terms})
     runs["seconds"] = fitting._predicted(runs, factors)
     assert fitting._factors(runs) == pytest.approx(factors, rel=0.03)
+
+
+def test_many_users_at_a_long_context(advice):
+    row = advice(task="serve", batch=1021, sequence=100_000).loc["H200"]
+    assert (row.devices, row.tokens_per_s * row.seconds) == (128, pytest.approx(1021))

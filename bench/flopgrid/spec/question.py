@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -18,7 +19,7 @@ from flopgrid.workloads.programs.program import Program
 
 SPEC_KEYS = ("model", "shapes", "column_major", "precisions", "batch", "sequence")
 _USUAL_OUTPUT = 256
-_MOST_TOKENS_TRACED = 1 << 18  # a larger batch to train on stands as several of these
+_MOST_TOKENS_TRACED = 1 << 22  # or the logits would be too large. The products of more stand as several such batches
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,7 @@ def _precisions(work: Work, named: tuple[str, ...]) -> Work:
     return replace(work, precisions=(model.precision,), is_as_stored=True)
 
 
-def _as_trained(program: Program, task: Task, times: int) -> Program:
+def _as_run(program: Program, task: Task, times: int) -> Program:
     """Frozen weights need no gradient, which is the one product of a layer that is TN."""
     kept = (
         it for it in program.parts if not (task.has_adapters and it.role == "weights" and it.operation.layout == "TN")
@@ -201,9 +202,9 @@ def work_asked(say: Say, **settings: object) -> Work:
         own.setdefault("output_tokens", _USUAL_OUTPUT)
         sequence = sequence or USUAL_SEQUENCE
         traced["sequence"] = sequence + own["output_tokens"] // 2
-    if task and task.trains:
-        most = max(1, _MOST_TOKENS_TRACED // (sequence or USUAL_SEQUENCE))
-        traced["batch"] = next(size for size in range(min(batch, most), 0, -1) if batch % size == 0)
+    if settings.get("model"):
+        most = max(1, _MOST_TOKENS_TRACED // (read_options(traced).get("sequence") or USUAL_SEQUENCE))
+        traced["batch"] = math.ceil(batch / math.ceil(batch / most))
     spec = load_spec(None, say, **traced)
     steps = {program.workload: program for program in spec.programs}
     program = spec.programs[0]
@@ -213,7 +214,7 @@ def work_asked(say: Say, **settings: object) -> Work:
         if task.step not in steps:
             raise UsageError(f"{settings['model']}: {' '.join(program.notes)}")
         program = replace(steps[task.step], notes=tuple(it for it in program.notes if not it.startswith("It has no")))
-        program = _as_trained(program, task, batch // (spec.batch or 1)) if task.trains else program
+        program = _as_run(program, task, math.ceil(batch / (spec.batch or 1)))
         sequence = sequence or steps[TRAINING].tokens // (spec.batch or 1) or USUAL_SEQUENCE
     flags = {
         "model": settings.get("model"),
