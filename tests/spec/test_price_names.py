@@ -45,6 +45,7 @@ def test_a_row_that_matches_nothing_or_several_is_named(tmp_path):
         ("name,gpu_count,price\nH100,8,24\nH100,1,4", {SXM: 3}),
         ("name,price\n8x H100 SXM,24\nH100 PCIe x2,4", {SXM: 3, PCIE: 2}),
         ("name,VRAM (GB),price\nA100,80,3\nA100,40 GB,2", {"NVIDIA A100-SXM4-80GB": 3, "NVIDIA A100-SXM4-40GB": 2}),
+        ("instance,GPU,GPU count,price\np5.48xlarge,H100 SXM,8,24\n2xlarge,,,1", {SXM: 3}),
         ("name,GPUs,VRAM,price\nA100,8,640,24", {"NVIDIA A100-SXM4-80GB": 3}),
     ],
 )
@@ -64,3 +65,8 @@ def test_a_cpu_without_its_core_count(tmp_path):
     (tmp_path / "prices.csv").write_text(f"name,price\n{made_up.CPU.hardware.rpartition(', ')[0]},2")
     run = made_up.write(tmp_path / "run", [made_up.cell()])
     assert api.cost(run, prices=tmp_path / "prices.csv")["price_per_hour"].tolist() == [2]
+
+
+def test_the_users_own_platform_keeps_its_whole_price(tmp_path):
+    (tmp_path / "prices.csv").write_text("name,price\n8xH100,24\n2xlarge,2")
+    assert [price.per_hour for price in read_prices(tmp_path / "prices.csv").values()] == [24, 2]

@@ -12,6 +12,17 @@ from flopgrid.devices.names import Name, parsed
 from flopgrid.inputs.vocabulary import quoted
 from flopgrid.spec.prices import Price
 
+_COUNTED = re.compile(r"^(\d{1,3}) ?[x×] ?(?=\w)|(?<=\w) [x×] ?(\d{1,3})\b", re.IGNORECASE)
+
+
+def _for_one(price: Price) -> Price:
+    """Of a name like 8x H100."""
+    found = _COUNTED.search(price.device)
+    if not found or not (count := int(found[1] or found[2])):
+        return price
+    device = price.device.replace(found[0], " ", 1).strip()
+    return replace(price, device=device, per_hour=price.per_hour * price.devices / count, devices=count)
+
 
 def _form(entry: Entry) -> str:
     return next(filter(None, (parsed(name).form for name in entry.every_name)), "")
@@ -65,16 +76,16 @@ class Offers:
     def of(cls, prices: dict[str, Price], used: Container[Price] = ()) -> Offers:
         """The rows that are `used` for the user's own machines need match nothing."""
         offers, vague = cls(), []
-        for price in prices.values():
-            name, found = _meant(price)
+        for row in prices.values():
+            name, found = _meant(price := _for_one(row))
             if len(found) == 1:
                 offers._add(found[0], price)
             elif found:
                 vague.append((name, price, found))
-            elif price not in used:
+            elif row not in used:
                 near = _nearest(name)
                 hint = f"The nearest is {near.short_name}" if near else "`flopgrid hardware` lists them"
-                offers.notes.append(f"{quoted(price.device)} matches no device, so its price is not used. {hint}.")
+                offers.notes.append(f"{quoted(row.device)} matches no device, so its price is not used. {hint}.")
         for its in sorted(vague, key=lambda item: not item[0].form):
             offers._choose(*its)
         return offers

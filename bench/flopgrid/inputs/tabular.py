@@ -154,11 +154,13 @@ def read_table(
     label: str = "",
     with_units: tuple[str, ...] = (),
     recognise: Callable[[str], str | None] = lambda title: None,
+    stand_ins: Mapping[str, str] | None = None,
 ) -> Table:
     """The rows under the first line that names every required column.
 
     `columns` has each wanted column's other spellings, and `recognise` may know more. The `label` column holds free
-    names. The caller reads the titles of the columns `with_units`; in any other, a unit is refused.
+    names. The caller reads the titles of the columns `with_units`; in any other, a unit is refused. `stand_ins` has
+    the column to take for a required one that is missing.
     """
     text = read_text(path)
     known = {fold(word): name for name, others in columns.items() for word in (name, *others)}
@@ -169,6 +171,8 @@ def read_table(
                 header = [
                     known.get(fold(x)) or known.get(fold(units.without_remark(x))) or recognise(x) for x in titles
                 ]
+                for name, other in (stand_ins or {}).items():
+                    header = header if name in header else [name if x == other else x for x in header]
                 if set(required) <= set(header):
                     table = Table(path, delimiter)
                     _name_columns(table, header, titles, with_units)

@@ -17,7 +17,8 @@ from flopgrid.inputs.vocabulary import Vocabulary, quoted
 from flopgrid.spec import skypilot
 
 _COLUMNS = {
-    "platform": ("name", "hardware", "instance", "machine", "gpu", "gpu type", "gpu name", "gpu model", "accelerator"),
+    "platform": ("name", "hardware", "instance", "machine"),
+    "card": ("gpu", "gpu type", "gpu name", "gpu model", "accelerator"),
     "usd_per_hour": (
         "price",
         "per hour",
@@ -54,7 +55,6 @@ _HINTS = {
     "price_per_kwh": "kwh|electric",
 }
 _PRICE_WORDS = {"price", "cost", "rate", "on", "demand", "ondemand"}
-_COUNTED = re.compile(r"(?P<n>\d+) ?[x×] ?(?P<name>[a-z].*)|(?P<first>.*\S) [x×] ?(?P<after>\d+)", re.IGNORECASE)
 _MONEY = re.compile(
     r"(?P<before>[A-Z]{1,2}\$|[$€£¥₹]|[A-Z]{3}\b)?\s*(?P<number>.*?)\s*(?P<after>[$€£¥₹]|[A-Z]{3})?(\s*/\s*h(r|our)?)?"
 )
@@ -70,7 +70,7 @@ class Price:
     purchase: float | None = None
     watts: float | None = None
     per_kwh: float | None = None
-    device: str = ""  # its name among the catalogue's: the platform's, with any memory that has a column
+    device: str = ""  # its name among the catalogue's: its card's or its platform's, with any memory that has a column
     devices: int = 1  # that the row's amounts were for. These are for one
 
     @property
@@ -124,14 +124,13 @@ def _currency(row: Row, marks: set[str]) -> str:
 def _price(row: Row) -> Price:
     amounts = [_amount(row, column, column) for column in _QUANTITIES]
     own, host, *owning = (amount for amount, _ in amounts)
-    if own is None or not row.cells.get("platform"):
+    name = row.cells.get("platform") or row.text("card")
+    if own is None or not name:
         raise row.error(f"it has no {'price' if own is None else 'platform'}. Fill it in, or remove the row")
     currency = _currency(row, {mark for _, marks in amounts for mark in marks})
-    counted = _COUNTED.fullmatch(name := row.cells["platform"])
-    devices = row.whole("devices") if row.text("devices") else int(counted["n"] or counted["after"]) if counted else 1
+    device, devices = row.text("card") or name, row.whole("devices") if row.text("devices") else 1
     if devices < 1:
         raise row.error("it has no devices. Correct their count, or remove the row")
-    device = counted["name"] or counted["first"] if counted else name
     if row.text("memory_gb") and not names.parsed(device).memory_gb:
         memory = row.number("memory_gb", re.sub(r"(?i)\s*gi?b?$", "", row.text("memory_gb")))
         device = f"{device} {memory:.0f}GB"
@@ -177,7 +176,12 @@ def _toml_rows(path: Path) -> list[Row]:
 
 def _csv_rows(path: Path, say: Say) -> list[Row]:
     table = read_table(
-        path, ("platform", "usd_per_hour"), _COLUMNS, with_units=(*_QUANTITIES, "memory_gb"), recognise=price_column
+        path,
+        ("platform", "usd_per_hour"),
+        _COLUMNS,
+        with_units=(*_QUANTITIES, "memory_gb"),
+        recognise=price_column,
+        stand_ins={"platform": "card"},
     )
     table.refuse_misspelt({name: _COLUMNS[name] for name in (*_QUANTITIES, "currency")}, _HINTS)
     for note in table.notes:
@@ -197,7 +201,7 @@ def read_prices(path: Path, say: Say = lambda text: None) -> dict[str, Price]:
     prices: dict[str, Price] = {}
     for row in _toml_rows(path) if is_toml else _csv_rows(path, say):
         price = _price(row)
-        key = (price.device if row.text("memory_gb") else price.platform).casefold()
+        key = (price.platform if row.text("card") else price.device).casefold()
         known = prices.setdefault(key, price)
         if known.per_hour != price.per_hour and not row.text("devices"):
             raise row.error(f"{quoted(price.platform)} has a second, different price. Keep one")
