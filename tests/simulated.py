@@ -2,7 +2,7 @@
 
 import math
 import random
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 from flopgrid.analysis.table import table_of
 from flopgrid.measure.cells import Location
@@ -29,6 +29,7 @@ from flopgrid.spec.load import load_spec
 from flopgrid.store.read import finished_name, read_run
 from flopgrid.store.records import Environment
 from flopgrid.store.write import RunWriter, new_manifest
+from flopgrid.workloads.operation import Operation
 from made_up import CPU
 
 GAINS = {"fp64": 0.5, "fp32": 1, "bf16": 1.2}
@@ -106,7 +107,8 @@ class SimulatedClient(Client):
         self.machine.held.pop(self.name, None)
 
     def _call_s(self, order):
-        machine, flops = self.machine, 2 * order.m * order.n * order.k * order.batch or 1e9
+        operation = Operation(**{its.name: getattr(order, its.name) for its in fields(Operation)})
+        machine, flops = self.machine, operation.flops or 1e9
         speed = self.gflops * GAINS.get(order.precision, 1) * machine.alternatives.get(order.variant, 1)
         speed *= (order.m / (order.m + 50) or 1) * (1 if machine.is_honest(machine.now, self.name, order) else 2)
         slowed = machine.mood(machine.now) * (1 + machine.other_cores(machine.now))
