@@ -36,12 +36,16 @@ def _speedups(names: list[str], trials: int, framework: str = "numpy", **keys: o
     return found
 
 
+def _spread(ratios: list[float]) -> str:
+    return f"typically {statistics.median(ratios):.3f}: from {min(ratios):.3f} to {max(ratios):.3f}"
+
+
 def shortcuts() -> Iterator[Row]:
     kernels = runpy.run_path(str(CHEATS))
     names = [*kernels["WRONG"], *kernels["ALWAYS_RIGHT"], "finishes_in_a_thread"]
     for (name, size), each in sorted(_speedups(names, TRIALS, threads=1).items()):
         passed = [speedup for speedup in each if speedup]
-        measured = f"refused {len(each) - len(passed)} times" + (f"; at most {max(passed):.3f}" if passed else "")
+        measured = f"refused {len(each) - len(passed)} times" + (f"; {_spread(passed)}" if passed else "")
         yield f"`{name}` at {size}", f"refused or under {GAIN}, {TRIALS} times", measured, max(passed, default=0) < GAIN
 
 
@@ -52,10 +56,9 @@ def honest() -> Iterator[Row]:
 
 def wrapped() -> Iterator[Row]:
     for framework in FRAMEWORKS:
-        for (_, size), each in _speedups(
-            ["wraps_tf" if framework == "tf" else "honest"], 3, framework, sizes=(64, 1024)
-        ).items():
+        name = "wraps_tf" if framework == "tf" else "honest"
+        for (_, size), each in _speedups([name], 9, framework, sizes=(64, 1024)).items():
             ratios = [speedup or 0 for speedup in each]
-            measured = ", ".join(f"{ratio:.3f}" for ratio in ratios)
+            measured = _spread(ratios)
             is_met = 1 / GAIN <= statistics.median(ratios) <= GAIN
             yield f"A function that wraps {framework}'s call, over that call, at {size}", "within 2%", measured, is_met
