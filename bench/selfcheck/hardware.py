@@ -84,11 +84,13 @@ class Trial:
     def _call(self, name: str, command: list[str], limit_s: float, given: str = "", **variables: str) -> str:
         """Its output, which also goes into the archive."""
         log, limit_s = self.folder / f"{name}.txt", min(limit_s, self.deadline - time.monotonic())
+        if limit_s <= 0:
+            raise PartError("no time was left for it")
         env = {**(variables or os.environ), **({"FLOPGRID_BASE_IMAGE": self.base} if self.base else {})}
         with log.open("wb") as output:
             process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=env, cwd=ROOT)
             try:
-                process.communicate(given.encode(), timeout=max(0.1, limit_s))
+                process.communicate(given.encode(), timeout=limit_s)
             except subprocess.TimeoutExpired:
                 process.send_signal(signal.SIGINT)  # a run then saves what it has, and pytest sums up
                 with contextlib.suppress(subprocess.TimeoutExpired):
