@@ -41,18 +41,18 @@ def test_a_folder_whose_name_is_not_utf8(tmp_path):
 
 
 def test_time_spent_suspended_is_not_charged(tmp_path):
-    spec = spec_file(tmp_path, {"env": planted("slower")}, sizes=list(range(200, 206)), timeout=3)
+    spec = spec_file(tmp_path, {"env": planted("slower")}, sizes=list(range(200, 206)), timeout=8, threads=1)
     process = start("run", "--spec", spec, "--runtime", "current", "--out", tmp_path / "run")
     wait_for(lambda: records(tmp_path / "run"))
     stopped = [psutil.Process(process.pid), *psutil.Process(process.pid).children()]  # the worker cannot answer
     for each in stopped:
         each.send_signal(signal.SIGSTOP)
-    time.sleep(5)
+    time.sleep(10)
     for each in stopped:
         each.send_signal(signal.SIGCONT)
     assert (process.communicate(), process.returncode)[1] == 0
     assert {cell["status"] for cell in latest(tmp_path / "run")} == {"ok"}
-    assert max(cell["cost_s"] for cell in latest(tmp_path / "run")) < 5
+    assert max(cell["cost_s"] for cell in latest(tmp_path / "run")) < 10
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def test_torch_compiles_and_distributes_with_no_network(tmp_path, client):
 
 
 def test_workers_have_no_privileges_and_none_survives_a_kill(tmp_path, containers):
-    spec = spec_file(tmp_path, {"name": "a"}, {"name": "b"}, sizes=list(range(100, 190)))
+    spec = spec_file(tmp_path, {"name": "a"}, {"name": "b"}, sizes=list(range(100, 190)), tuning="off", threads=1)
     process = start("run", "--spec", spec, "--runtime", "docker", "--out", tmp_path / "run")
     wait_for(lambda: len(records(tmp_path / "run")) >= 4, 600)
     psutil.Process(process.pid).suspend()

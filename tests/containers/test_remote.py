@@ -58,9 +58,8 @@ def hosts(tmp_path):
 
 def test_two_hosts_fill_one_matrix_and_one_dropping_out_costs_only_its_own_cells(tmp_path, ssh, hosts, containers):
     sizes, out = list(range(60, 256)), tmp_path / "run"
-    process = start(
-        "run", "--spec", spec_file(tmp_path, {}, sizes=sizes, tuning="off"), "--hosts", hosts, "--out", out, env=ssh
-    )
+    spec = spec_file(tmp_path, {}, sizes=sizes, tuning="off", threads=1)
+    process = start("run", "--spec", spec, "--hosts", hosts, "--out", out, env=ssh)
 
     def count(host, stage="final"):
         return sum((cell["host"], cell["stage"]) == (host, stage) for cell in records(out))

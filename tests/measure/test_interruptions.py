@@ -43,7 +43,8 @@ def test_an_interrupted_run_opens_resumes_and_leaves_nothing_behind(tmp_path, wo
 
 
 def test_a_run_killed_in_its_rounds_opens_with_what_it_had_and_resumes(tmp_path):
-    spec = spec_file(tmp_path, {}, precisions=["fp64", "fp32"], sizes=[64, 128], rounds=10_000, budget=55, margin=0.001)
+    endless = {"rounds": 10_000, "budget": 55, "margin": 0.001}
+    spec = spec_file(tmp_path, {}, precisions=["fp64", "fp32"], sizes=[64, 128], threads=1, **endless)
     process = start("run", "--spec", spec, "--runtime", "current", "--out", tmp_path / "run")
     wait_for(lambda: any(cell.get("stage") == "partial" for cell in records(tmp_path / "run")))
     process.kill()
