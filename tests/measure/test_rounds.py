@@ -252,6 +252,13 @@ def test_a_narrow_loss_counts_only_if_new_processes_repeat_it(simulate, unlucky,
     assert machine.now < 60
 
 
+@pytest.mark.parametrize("budget", [10, 20, 40])
+def test_a_second_process_cannot_outvote_the_first_by_taking_more_rounds(simulate, budget):
+    machine = Machine(luck=lambda name, process: 1.08 if (name, process) in {("jax b", 0), ("jax a", 1)} else 1)
+    entries = matrix(simulate({"jax a": 100, "jax b": 100}, machine, precision="fp32", sizes=1024, budget=budget))
+    assert [entry.winner for entry in entries] == [False, False]
+
+
 def test_one_process_that_hides_a_true_loss_does_not_undo_two_that_show_it(simulate):
     machine = Machine(luck=lambda name, process: 0.97 if name == "jax b" and process == 2 else 1)
     entries = matrix(simulate({"jax a": 100, "jax b": 94}, machine, precision="fp32", sizes=1024))

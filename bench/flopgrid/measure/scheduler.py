@@ -176,7 +176,8 @@ class Scheduler:
     def _race(self, race: _RaceSoFar, racing: list[Measurement], allowance_s: float, repeats: int = 0) -> float:
         """Rounds, and then the checks that prove them. Gives the seconds that the rounds took.
 
-        `repeats` is how many rounds to take where a verdict is being confirmed, and the figures need no more."""
+        `repeats` is how many rounds to take where a verdict is being confirmed. With more, the new processes
+        would outvote the old."""
         spent_s, spec, release = 0.0, self.spec, partial(Measurement.check, keep=False)
         while entries := [its for its in racing if not its.plain and not its.reference]:
             for_figures_s = span_s([its.planned for its in entries], race.group.yardstick, spec.budget)
@@ -184,7 +185,7 @@ class Scheduler:
                 margin=spec.margin,
                 most_rounds=spec.rounds,
                 span_s=0 if repeats else for_figures_s,
-                allowance_s=allowance_s - spent_s,
+                allowance_s=0 if repeats else allowance_s - spent_s,
                 fewest_rounds=repeats or fewest_rounds(self.plan, race.group),
                 insists=spec.budget_named,
             )
