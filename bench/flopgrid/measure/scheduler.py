@@ -180,11 +180,10 @@ class Scheduler:
         would outvote the old."""
         spent_s, spec, release = 0.0, self.spec, partial(Measurement.check, keep=False)
         while entries := [its for its in racing if not its.plain and not its.reference]:
-            for_figures_s = span_s([its.planned for its in entries], race.group.yardstick, spec.budget)
             rule = UntilClear(
                 margin=spec.margin,
                 most_rounds=spec.rounds,
-                span_s=0 if repeats else for_figures_s,
+                span_s=span_s([its.planned for its in entries], race.group.yardstick, spec.budget),
                 allowance_s=0 if repeats else allowance_s - spent_s,
                 fewest_rounds=repeats or fewest_rounds(self.plan, race.group),
                 insists=spec.budget_named,
