@@ -120,7 +120,7 @@ class SimulatedLoop(timing.Loop):
     def __init__(self, machine, call_s):
         self.machine, self.warm_call_s = machine, call_s
         self.last_call_at = self.awake_at = -math.inf
-        super().__init__(SimpleNamespace(config=SimpleNamespace(on_host=True)), None, [()])
+        super().__init__(SimpleNamespace(config=SimpleNamespace(on_cpu=True)), None, [()])
 
     def time(self, calls, events=None):
         machine, start = self.machine, self.machine.now

@@ -347,7 +347,7 @@ class Worker:
         node, request = self.node, json.loads(data)
         kind, body = request["type"], request["body"]
         if kind in ("Stage", "Prepare"):
-            order = body.get("order", body)
+            order = body.get("prepare", body)
             order.update({side: -(-order[side] // SCALE) for side in ("m", "n", "k", "value_width")})
         if kind != "Start":
             node.spend(max(0, self.ready_at - node.now), "starting")

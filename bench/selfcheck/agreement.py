@@ -76,7 +76,7 @@ class Agreement:
                 pair = _name(entry.result), _name(gain.a)
                 self.beats.add(pair if gain.verdict == "faster" else pair[::-1])
         for a, b in permutations(entries, 2):
-            if a.contest == b.contest and a.speed > b.speed and compare(b.result, a.result).verdict == "faster":
+            if a.contest_key == b.contest_key and a.speed > b.speed and compare(b.result, a.result).verdict == "faster":
                 self.beats.add((_name(a.result), _name(b.result)))
 
     @property

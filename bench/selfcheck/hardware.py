@@ -56,7 +56,7 @@ class Trial:
     def __init__(self, args: argparse.Namespace, folder: Path) -> None:
         self.folder = folder
         self.base = options.base_image(args)
-        present = [device.id for device in detect([ALL]) if not kind_of(device.kind).traits.is_host]
+        present = [device.id for device in detect([ALL]) if not kind_of(device.kind).traits.is_cpu]
         self.spec = load_spec(framework=args.frameworks, device=args.devices or (present or ["cpu"])[0])
         device, *others = detect(self.spec.devices)
         if others:
@@ -138,7 +138,7 @@ class Trial:
     def _first(self) -> list[str]:
         """Return the framework and the precision for the parts that take only one."""
         first = next(iter(self.installed))
-        return [first, "fp32" if kind_of(self.device.kind).traits.is_host else "bf16"]
+        return [first, "fp32" if kind_of(self.device.kind).traits.is_cpu else "bf16"]
 
     def step(self) -> Iterator[str]:
         name, precision = self._first()

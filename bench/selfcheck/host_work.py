@@ -56,8 +56,8 @@ def least_s(work):
 def cell_s(server, precision):
     """Return the seconds from the request to prepare to the last check, with one turn between, less the calls' time."""
     backend = server.backend
-    order = Prepare(precision=precision, m=SIDE, n=SIDE, k=SIDE, slot=1)
-    a, b = (operand.values.astype(np.float32) for operand in operands.of_product(order))
+    request = Prepare(precision=precision, m=SIDE, n=SIDE, k=SIDE, slot=1)
+    a, b = (operand.values.astype(np.float32) for operand in operands.of_product(request))
     exact = product(a, b)
     first = float(a[0, 0])
     results = {sign: backend.place(sign * exact, PRECISIONS[precision].output) for sign in (1, -1)}
@@ -76,7 +76,7 @@ def cell_s(server, precision):
     for _ in range(TRIES):
         start = time.perf_counter()
         in_calls_s = 0.0
-        if not getattr(server.prepare(order), "is_checked", True):
+        if not getattr(server.prepare(request), "is_checked", True):
             server.finish(Finish(slot=1, keep=True))
         server.turn(Turn(1, slot=1))
         server.finish(Finish(slot=1))
@@ -86,8 +86,8 @@ def cell_s(server, precision):
 
 def steps_ns(backend):
     """Return the nanoseconds that each of the host's steps takes for each element of one operand, on one core."""
-    order = Prepare(m=SIDE, n=SIDE, k=SIDE)
-    a, b = operands.of_product(order)
+    request = Prepare(m=SIDE, n=SIDE, k=SIDE)
+    a, b = operands.of_product(request)
     exact = product(a.values, b.values)
     reference = product_reference.ProductReference(a.values, b.values, 0)
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
@@ -104,7 +104,7 @@ def steps_ns(backend):
 
 def main():
     server = Server()
-    start = Start("jax", on_host=False, threads=os.cpu_count())
+    start = Start("jax", on_cpu=False, threads=os.cpu_count())
     server.start(start)
     server.backend = StandInCard(start)
     report = {"cell_s": {precision: cell_s(server, precision) for precision in ("fp32", "bf16", "fp16", "fp8")}}

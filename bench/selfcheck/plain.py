@@ -60,7 +60,8 @@ def _beside_loops(summaries: list[Summary], figures: Speeds, loops: Speeds) -> I
     best = max(speed for (_, precision), speed in by_loops.items() if PRECISIONS[precision].keras_policy)
     picks = [summary.answer.pick for summary in summaries if summary.answer and summary.answer.is_proven]
     shares = [
-        [by_loops[entry.result.source.contender, pick.precision] / best for entry in pick.level] for pick in picks
+        [by_loops[entry.result.source.contender, pick.precision] / best for entry in pick.front_runners]
+        for pick in picks
     ]
     of_first = min((named[0] for named in shares), default=0)
     of_any = min(map(min, shares), default=0)

@@ -30,9 +30,9 @@ LEAST_ERROR = {"fp32": 1e-8, "tf32": 1e-4, "bf16": 1e-3, "fp16": 1e-4, "fp8": 1e
 
 def came_later(worker, precision):
     """Whether this release of the framework is from before it had the precision, as far as flopgrid uses it."""
-    backend, on_host = worker.plan.start.backend, worker.plan.start.on_host
+    backend, on_cpu = worker.plan.start.backend, worker.plan.start.on_cpu
     since = {("jax", name): (0, 8) for name in BLOCK_SCALED} | {("torch", name): (2, 10) for name in BLOCK_SCALED}
-    since |= {("torch", "fp8"): (2, 8) if on_host else (), ("torch", "int4"): (2, 6) if on_host else (2, 5)}
+    since |= {("torch", "fp8"): (2, 8) if on_cpu else (), ("torch", "int4"): (2, 6) if on_cpu else (2, 5)}
     return worker.release < since.get((backend, precision), ())
 
 
@@ -177,7 +177,7 @@ def test_every_alternative_is_right_and_has_a_line_of_its_own(worker, precision,
     ],
 )
 def test_the_plain_call_is_what_a_user_or_a_model_writes(worker, framework, precision, layout, calls):
-    if framework not in calls or not worker.plan.start.on_host:
+    if framework not in calls or not worker.plan.start.on_cpu:
         pytest.skip("it has another")
     assert worker.measure(precision=precision, layout=layout, **SHAPE)["call"] == calls[framework]
 
@@ -235,7 +235,7 @@ def test_a_function_cannot_finish_its_work_when_its_result_is_read(start, framew
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "int8", "int4"])
 def test_a_product_is_right_on_copies_of_its_weights(worker, precision):
-    if not worker.plan.start.on_host:
+    if not worker.plan.start.on_cpu:
         pytest.skip("an accelerator has copies in every test")
     alone = worker.measure(precision=precision, **SHAPE)
     in_turn = worker.measure(precision=precision, copies_of_b=5, **SHAPE)

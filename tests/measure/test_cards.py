@@ -8,7 +8,7 @@ import pytest
 
 import made_up
 from flopgrid.analysis.matrix import matrix
-from flopgrid.display.wording.cautions import hidden_fault
+from flopgrid.display.wording.diagnostics import hidden_fault
 from flopgrid.frameworks import frameworks
 from flopgrid.measure import memory
 from flopgrid.stats.verdict import known

@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from flopgrid.analysis.cautions import Topic, cautions
+from flopgrid.analysis.diagnostics import Topic, diagnostics
 from flopgrid.analysis.findings import gains
 from flopgrid.analysis.matrix import matrix
 from flopgrid.analysis.pairs import Pairing
@@ -215,7 +215,7 @@ def test_a_fault_is_on_the_disk_before_the_rounds_end(simulate, tmp_path):
 @pytest.mark.parametrize(("slowed", "told"), [(1.6, True), (1, False)])
 def test_a_machine_with_two_speeds_is_called_unsteady(simulate, slowed, told):
     table = simulate(RIVALS, Machine(mood=lambda now: slowed if now % 4 < 2 else 1), sizes="256,512", budget=20)
-    assert (Topic.UNSTEADY in {found.topic for found in cautions(matrix(table))}) == told
+    assert (Topic.UNSTEADY in {found.topic for found in diagnostics(matrix(table))}) == told
 
 
 def test_a_kernel_that_misses_a_change_in_the_machine_is_not_called_slower(simulate):

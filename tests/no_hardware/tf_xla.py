@@ -21,7 +21,7 @@ for name, result in {"fp32": "f32", "default": "f32", "bf16": "bf16", "fp16": "f
     backend.peek_through_xla(result_tensor)
     assert (result_tensor.shape, result_tensor.dtype) in backend.slicers
 
-    with mock.patch.object(backend, "config", Start("tf", device="tpu", on_host=False)):
+    with mock.patch.object(backend, "config", Start("tf", device="tpu", on_cpu=False)):
         backend.set_precision(PRECISIONS[name])
     function = tf.function(program(Product(PRECISIONS[name], 256, 128, 64)), jit_compile=True)
     hlo = function.experimental_get_compiler_ir(*next(job.loop.operands))(stage="hlo")

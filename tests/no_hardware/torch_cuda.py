@@ -83,7 +83,7 @@ def refused_by_torch(call):
     return False
 
 
-backend = WithoutACard(Start("torch", "cuda", on_host=False, capability=10.0))
+backend = WithoutACard(Start("torch", "cuda", on_cpu=False, capability=10.0))
 accepted = set()
 with FakeTensorMode():
     for name, precision in PRECISIONS.items():

@@ -71,7 +71,7 @@ def test_several_modes_or_thread_counts_make_contenders():
 def test_the_default_spec_is_the_matrix_with_a_roof_and_a_short_curve():
     assert load_spec("default") == load_spec() == Spec(workloads=("matmul", "memory"), extras=True)
     assert load_spec(precision="bf16") == Spec(precisions=("bf16",))
-    for target, curve in ((Target(), {128, 256, 512}), (Target(is_host=False, side=8192), set())):
+    for target, curve in ((Target(), {128, 256, 512}), (Target(is_cpu=False, side=8192), set())):
         assert {its.case.operation.m for its in planned_cases(load_spec(), target) if its.on_curve} == curve
     assert load_spec("quick").budget < Spec().budget < load_spec("full").budget
 

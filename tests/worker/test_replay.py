@@ -18,7 +18,7 @@ class Card(NumpyBackend):
     can_record = True
 
     def __init__(self, monkeypatch, fault=None, kernel_s=KERNEL_S, **config):
-        super().__init__(Start("numpy", on_host=False, cache_bytes=1 << 16, **config))
+        super().__init__(Start("numpy", on_cpu=False, cache_bytes=1 << 16, **config))
         self.now, self.replaying, self.fault = 0.0, False, fault
         self.kernel_s = kernel_s
         monkeypatch.setattr(timing, "perf_counter", lambda: self.now)

@@ -1,7 +1,7 @@
 """Picks what to use: the contender, the precision and the machine, for the work that is nearest to the user's own.
 
-It reads the matrix's entries (its boxes) and outcomes (how the contenders stand on one machine in one precision). The
-answer has no English: `display/` words it.
+It reads the matrix's entries (its boxes) and contests (the entries of one machine, task and precision). The answer
+has no English: `display/` words it.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ import msgspec
 
 from flopgrid.analysis.compare import Comparison, compare
 from flopgrid.analysis.cost import Choice, Ranking, is_priceable
-from flopgrid.analysis.findings import outcomes, share_of_products
-from flopgrid.analysis.matrix import MATTERS, Entry, Outcome
+from flopgrid.analysis.findings import share_of_products, telling_contests
+from flopgrid.analysis.matrix import MATTERS, Contest, Entry
 from flopgrid.analysis.pricing import Pricing
 from flopgrid.analysis.results import Result
 from flopgrid.grouping import grouped
@@ -52,7 +52,7 @@ def _lead_rank(entry: Entry) -> _LeadRank:
         is_not_sum_of_products=not result.step,
         is_bandwidth=work.unit == "GB/s",
         is_counted_in_flops=work.has_flops,
-        workload_rank=work.owner.rank,
+        workload_rank=work.workload_rules.rank,
         negated_matrix_size=-entry.matrix_size,
         negated_product_size=-work.operation.m * work.operation.n * work.operation.k,
     )
@@ -69,7 +69,7 @@ def main_entries(entries: list[Entry]) -> list[Entry]:
 
 def other_steps(entries: list[Entry], main: list[Entry]) -> list[list[Entry]]:
     """Return the main entries of each other step of the user's own, since each model and file has its own answer."""
-    users_programs = dict.fromkeys(entry.result.program for entry in entries if entry.result.work.owner.source)
+    users_programs = dict.fromkeys(entry.result.program for entry in entries if entry.result.work.workload_rules.source)
     steps = []
     for program in users_programs:
         if program and program is not main[0].result.program:
@@ -77,23 +77,23 @@ def other_steps(entries: list[Entry], main: list[Entry]) -> list[list[Entry]]:
     return steps
 
 
-def _candidates(outcomes: list[Outcome]) -> list[Outcome]:
-    """Return the outcomes of one machine to choose from, widest precision first.
+def _candidates(contests: list[Contest]) -> list[Contest]:
+    """Return the contests of one machine to choose from, widest precision first.
 
     They are those that models are trained in, if any such was measured. The others trade away accuracy.
     """
     names = list(PRECISIONS)
-    usual = [outcome for outcome in outcomes if PRECISIONS[outcome.precision].keras_policy]
-    return sorted(usual or outcomes, key=lambda outcome: names.index(outcome.precision))
+    usual = [contest for contest in contests if PRECISIONS[contest.precision].keras_policy]
+    return sorted(usual or contests, key=lambda contest: names.index(contest.precision))
 
 
-def _best_precision(outcomes: list[Outcome]) -> Outcome:
+def _best_precision(contests: list[Contest]) -> Contest:
     """Return the widest of one machine's candidates, or a narrower one where that is proven worth changing to."""
-    best, *narrower = _candidates(outcomes)
-    for outcome in narrower:
-        comparison = compare(best.leader.result, outcome.leader.result)
+    best, *narrower = _candidates(contests)
+    for contest in narrower:
+        comparison = compare(best.leader.result, contest.leader.result)
         if comparison.verdict == "faster" and comparison.ratio.value >= 1 + WORTH_CHANGING:
-            best = outcome
+            best = contest
     return best
 
 
@@ -106,12 +106,12 @@ def _may_be_far_faster(comparison: Comparison) -> bool:
     return comparison.ratio.value >= 1 + WORTH_CHANGING or comparison.ratio.high > MATTERS
 
 
-def _undecided(pick: Outcome, outcomes: list[Outcome]) -> list[Comparison]:
+def _undecided(pick: Contest, contests: list[Contest]) -> list[Comparison]:
     """Return the comparisons with the pick that leave open whether a narrower precision is the one to use."""
-    widest, *narrower = _candidates(outcomes)
+    widest, *narrower = _candidates(contests)
     if pick is not widest:  # The pick is then a proven gain. Whether another gains yet more is a lesser question.
         return []
-    comparisons = [compare(pick.leader.result, outcome.leader.result) for outcome in narrower]
+    comparisons = [compare(pick.leader.result, contest.leader.result) for contest in narrower]
     return list(filter(_may_be_far_faster, comparisons))
 
 
@@ -119,10 +119,10 @@ def _undecided(pick: Outcome, outcomes: list[Outcome]) -> list[Comparison]:
 class Answer:
     """Holds the pick, with all that the first screen says of it."""
 
-    pick: Outcome  # on the cheapest machine; or on the fastest, where none has a price
+    pick: Contest  # on the cheapest machine; or on the fastest, where none has a price
     machines: Ranking  # of each machine's own pick. It is empty for work that has no cost, such as a copy
     currency: str
-    exceptions: list[Outcome]  # other tasks on that machine and in that precision, which another contender wins
+    exceptions: list[Contest]  # other tasks on that machine and in that precision, which another contender wins
     undecided: list[Comparison]  # narrower precisions against the pick, of which this run cannot tell
     share_of_products: float | None  # of the pick's time, if it is a whole model
     # If the pick is only a sum of a model's products, the cells that say why the model itself has no figure.
@@ -136,7 +136,7 @@ class Answer:
     @property
     def is_spoilt(self) -> bool:
         """Say whether the answer would rest on figures that are crowded or unfinished."""
-        return self.pick.verdict != "faster" and not all(entry.result.usable for entry in self.pick.level)
+        return self.pick.verdict != "faster" and not all(entry.result.usable for entry in self.pick.front_runners)
 
     @property
     def is_from_one_process(self) -> bool:
@@ -149,15 +149,15 @@ class Answer:
     @classmethod
     def of(cls, entries: list[Entry], main: list[Entry], pricing: Pricing) -> Answer | None:
         """Return the answer for the `main` entries, or None if none of them has a speed."""
-        main_outcomes = [entry.outcome for entry in main if entry.outcome]
-        by_machine = grouped(main_outcomes, lambda outcome: outcome.leader.result.source.machine)
-        leaders = [_best_precision(machine_outcomes).leader for machine_outcomes in by_machine.values()]
+        main_contests = [entry.leads for entry in main if entry.leads]
+        by_machine = grouped(main_contests, lambda contest: contest.leader.result.source.machine)
+        leaders = [_best_precision(machine_contests).leader for machine_contests in by_machine.values()]
         if not leaders:
             return None
         ranking = Ranking.of([Choice.of(entry, pricing) for entry in leaders if is_priceable(entry)])
         best_choices = ranking.cheapest or ranking.fastest
         best = best_choices[0].entry if best_choices else max(leaders, key=lambda entry: entry.speed)
-        pick = best.outcome
+        pick = best.leads
         assert pick is not None
         picked = pick.leader.result
         undecided = _undecided(pick, by_machine[picked.source.machine])
@@ -176,18 +176,18 @@ def _unrun(picked: Result, entries: list[Entry]) -> list[Result]:
     )
 
 
-def _exceptions(pick: Outcome, entries: list[Entry]) -> list[Outcome]:
-    """Return the outcomes on the pick's machine and in its precision that another contender clearly wins."""
+def _exceptions(pick: Contest, entries: list[Entry]) -> list[Contest]:
+    """Return the contests on the pick's machine and in its precision that another contender clearly wins."""
     picked = pick.leader.result
-    picked_names = {entry.result.source.contender for entry in pick.level}
+    picked_names = {entry.result.source.contender for entry in pick.front_runners}
     on_that_machine = [entry for entry in entries if entry.result.source.machine is picked.source.machine]
     exceptions = []
-    for outcome in outcomes(on_that_machine):
-        result = outcome.leader.result
+    for contest in telling_contests(on_that_machine):
+        result = contest.leader.result
         if result.work.precision != picked.work.precision or result.work.unit == "GB/s":
             continue
         if {result.source.contender} == picked_names or result.is_whole_model:
             continue
-        if outcome.verdict == "faster" and outcome.lead.value >= 1 + WORTH_CHANGING:
-            exceptions.append(outcome)
+        if contest.verdict == "faster" and contest.lead_over_second.value >= 1 + WORTH_CHANGING:
+            exceptions.append(contest)
     return exceptions

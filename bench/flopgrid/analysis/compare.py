@@ -140,7 +140,7 @@ def _share_passes(a: Result, b: Result) -> bool:
 def _drift(a: Result, b: Result) -> float:
     """Return the share by which the machine may have changed between the two measurements."""
     machine = a.source.machine
-    is_one_card = a.source.run is b.source.run and machine is b.source.machine and not machine.is_host
+    is_one_card = a.source.run is b.source.run and machine is b.source.machine and not machine.is_cpu
     if is_one_card and a.cell.is_repeated and b.cell.is_repeated:
         return _PASSES_DRIFT
     return max(machine.drift, b.source.machine.drift)
@@ -226,7 +226,7 @@ def _doubt(a: Result, b: Result) -> Doubt | None:
         plain = b if a.cell.tuned else a
         if not is_like or plain.cell.stage == "curve" or not plain.source.run.manifest.spec.tuning:
             return Doubt.TUNED
-    if a.work is b.work and a.source.machine.is_host and b.source.machine.is_host:
+    if a.work is b.work and a.source.machine.is_cpu and b.source.machine.is_cpu:
         copies = ((ours.cell.copies_of_b, theirs.cell.copies_of_b) for ours, theirs, _ in pairs)
         if any(min(pair) == 0 and max(pair) > 1 for pair in copies):
             return Doubt.CACHE

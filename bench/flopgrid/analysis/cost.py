@@ -170,7 +170,7 @@ def is_priceable(entry: Entry) -> bool:
 def _case(entry: Entry, has_one_size: bool) -> str:
     """Return the text that tells the entry's work from the others of its workload and precision."""
     result = entry.result
-    if has_one_size and result.work.owner.headline:
+    if has_one_size and result.work.is_headline:
         return result.work.operation.layout
     if not result.is_a_step:
         return entry.item if result.work.has_flops and not result.work.spreads else ""
@@ -186,7 +186,7 @@ def _choices_by_case(entries: list[Entry], pricing: Pricing) -> list[tuple[str, 
     run_whole = {entry.result.program for entry in entries if entry.result.is_whole_model and entry.speed}
     usable = [entry for entry in entries if is_priceable(entry)]
     usable = [entry for entry in usable if not (entry.result.step and entry.result.program in run_whole)]
-    sizes = {entry.item for entry in usable if entry.result.work.owner.headline}
+    sizes = {entry.item for entry in usable if entry.result.work.is_headline}
     groups: dict[_PieceOfWork, dict[tuple[Machine, str], Choice]] = defaultdict(dict)
     # A later entry replaces an earlier one, so each contender keeps its fastest on the most devices.
     for entry in sorted(usable, key=lambda entry: (entry.result.work.operation.devices, entry.speed)):
@@ -208,7 +208,7 @@ def _beats(first: Choice, other: Choice, ratio: float) -> bool:
     ours = first.result.source.machine
     theirs = other.result.source.machine
     comparison = compare(other.result, first.result, drift=None if ours is theirs else max(ours.drift, theirs.drift))
-    if first.entry.contest != other.entry.contest or first.price != other.price:
+    if first.entry.contest_key != other.entry.contest_key or first.price != other.price:
         comparison = replace(comparison, ratio=comparison.ratio.times(ratio / comparison.ratio.value))
     return comparison.verdict == "faster"
 

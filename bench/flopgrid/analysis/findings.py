@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from flopgrid.analysis.compare import Comparison, compare
-from flopgrid.analysis.matrix import Entry, Outcome, TaskKey
+from flopgrid.analysis.matrix import Contest, Entry, TaskKey
 from flopgrid.analysis.results import Machine, Result
 from flopgrid.devices import limits
 from flopgrid.devices.kind import UNKNOWN, Support
@@ -59,12 +59,12 @@ def _stands_for_its_work(result: Result) -> bool:
     return not result.is_product_of_step and not result.is_models_products
 
 
-def outcomes(entries: list[Entry]) -> list[Outcome]:
-    """Return the outcomes that findings may rest on.
+def telling_contests(entries: list[Entry]) -> list[Contest]:
+    """Return the contests that findings may rest on.
 
     A program's step counts, and its single products do not. The sum of a model's products decides nothing.
     """
-    return [entry.outcome for entry in entries if entry.outcome and _stands_for_its_work(entry.result)]
+    return [entry.leads for entry in entries if entry.leads and _stands_for_its_work(entry.result)]
 
 
 def gains(entries: list[Entry]) -> dict[Entry, Comparison]:
@@ -95,17 +95,17 @@ class LowerPrecisions:
 
     @property
     def has_several_contenders(self) -> bool:
-        contests = filter(None, (leader.outcome for leader in (self.base, *self.gains)))
+        contests = filter(None, (leader.leads for leader in (self.base, *self.gains)))
         return len({entry.result.source.contender for contest in contests for entry in contest.entries}) > 1
 
 
 def lower_precisions(entries: list[Entry], most: int) -> list[LowerPrecisions]:
     """Return what the lower precisions gain for each task and machine, for at most `most` of those."""
     leaders: dict[tuple[TaskKey, Machine], dict[str, Entry]] = defaultdict(dict)
-    for outcome in outcomes(entries):
-        result = outcome.leader.result
+    for contest in telling_contests(entries):
+        result = contest.leader.result
         if result.work.precision != WIDER:
-            leaders[outcome.leader.task, result.source.machine][result.work.precision] = outcome.leader
+            leaders[contest.leader.task, result.source.machine][result.work.precision] = contest.leader
     comparable = [group for group in leaders.values() if BASELINE in group and len(group) > 1]
     findings = []
     for by_precision in comparable[:most]:
@@ -168,7 +168,7 @@ def machine_ratios(entries: list[Entry]) -> list[MachineRatio]:
 
     The speeds are those at each machine's own matrix size, or at a size that was named.
     """
-    plain = [entry for entry in entries if entry.result.work.owner.headline and entry.result.usable]
+    plain = [entry for entry in entries if entry.result.work.is_headline and entry.result.usable]
     if not plain:
         return []
 

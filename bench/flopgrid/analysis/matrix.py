@@ -65,8 +65,8 @@ class _Row(msgspec.Struct, frozen=True, gc=False):
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """Says how the contenders of one contest stand against each other."""
+class Contest:
+    """Holds the entries that did the same work on one machine in one precision, and says how they stand."""
 
     entries: list[Entry]  # fastest first
 
@@ -91,12 +91,12 @@ class Outcome:
         return "tie" if verdicts <= {"faster", "tie"} else "unclear"
 
     @property
-    def lead(self) -> Speedup:
+    def lead_over_second(self) -> Speedup:
         """Return the fastest's speed over the second's."""
         return self._against_rivals[0].ratio
 
     @property
-    def level(self) -> list[Entry]:
+    def front_runners(self) -> list[Entry]:
         """Return the entries to choose from, which is the leader alone if it is proven fastest.
 
         Otherwise they are all entries down to the slowest that is not proven slower, or that is slower by too little to
@@ -111,7 +111,7 @@ class Outcome:
     @property
     def is_close(self) -> bool:
         """Say whether the entries to choose from read alike, and none of them can be far from the fastest."""
-        ratios = [comparison.ratio for comparison in self._against_rivals[: len(self.level) - 1]]
+        ratios = [comparison.ratio for comparison in self._against_rivals[: len(self.front_runners) - 1]]
         reads_alike = all(ratio.value <= 1 + WORTH_CHANGING for ratio in ratios)
         return reads_alike and all(ratio.low >= 1 / MATTERS and ratio.high <= MATTERS for ratio in ratios)
 
@@ -124,7 +124,7 @@ class Entry:
     item: str  # what tells it from the other entries of its workload: a size or a layout, or ""
     matrix_size: int = 0  # where it is in its device's own matrix. A slow kernel's result has a smaller size
     hidden: Sequence[Result] = ()  # its other sizes: the points of its curve, or the rest of a long list
-    outcome: Outcome | None = None  # only the fastest of a contest has one
+    leads: Contest | None = None  # the contest in which it is the fastest, if any
 
     @property
     def speed(self) -> float:
@@ -136,14 +136,14 @@ class Entry:
 
     @property
     def winner(self) -> bool:
-        return self.outcome is not None and self.outcome.verdict == "faster"
+        return self.leads is not None and self.leads.verdict == "faster"
 
     @property
     def task(self) -> TaskKey:
         return TaskKey(self.result.work.workload, self.result.program, self.item)
 
     @property
-    def contest(self) -> ContestKey:
+    def contest_key(self) -> ContestKey:
         result = self.result
         return ContestKey(result.work.workload, result.program, self.item, result.source.machine, result.work.precision)
 
@@ -172,11 +172,11 @@ def _at_sizes(results: list[Result], sizes: Sequence[Shape]) -> list[Result]:
 
 
 def _judge(entries: list[Entry]) -> None:
-    """Give the fastest entry of each contest the contest's outcome."""
+    """Group the entries into contests, and give each contest to its fastest entry."""
     measured = [entry for entry in entries if entry.speed]
-    for contest in grouped(measured, lambda entry: entry.contest).values():
-        outcome = Outcome(sorted(contest, key=lambda entry: -entry.speed))
-        outcome.leader.outcome = outcome
+    for rivals in grouped(measured, lambda entry: entry.contest_key).values():
+        contest = Contest(sorted(rivals, key=lambda entry: -entry.speed))
+        contest.leader.leads = contest
 
 
 def _matrix_sizes(cells: list[Result]) -> dict[Machine, int]:
@@ -192,7 +192,7 @@ def _matrix_size(result: Result, sizes: dict[Machine, int]) -> int:
     """
     operation = result.work.operation
     size = sizes.get(result.source.machine, 0)
-    has_that_size = result.work.owner.headline and operation.m == operation.n == operation.k == size
+    has_that_size = result.work.is_headline and operation.m == operation.n == operation.k == size
     return size if result.cell.matrix_size or has_that_size else 0
 
 

@@ -108,7 +108,7 @@ def changes_between(old: Environment, new: Environment) -> list[Change]:
     packages = {*old.packages, *new.packages}
     keys = [key for key in was | now if was.get(key) != now.get(key)]
     # On a CPU, a framework or a library that only one side has was installed beside the one that ran.
-    only_beside = old.packages.keys() ^ new.packages.keys() if kind_of(old.device.kind).traits.is_host else set()
+    only_beside = old.packages.keys() ^ new.packages.keys() if kind_of(old.device.kind).traits.is_cpu else set()
     minor = {name for name in packages if name in only_beside or not decides_speed(name)}
     changes = [Change(key, was.get(key, ""), now.get(key, ""), key in packages, key in minor) for key in keys]
     return sorted(changes, key=lambda change: change.weight)
@@ -138,7 +138,7 @@ def _has_like_devices(results: list[Result]) -> bool:
     return len({machine.device for machine in machines}) < len(machines)
 
 
-def _last_words(table: Table) -> list[Result]:
+def _last_results(table: Table) -> list[Result]:
     """Return each subject's last result, whatever came of it. An older speed must not pass the gate for it."""
     last_by_subject = {subject(result): result for result in of_last_builds(table.results)}
     last = set(last_by_subject.values())
@@ -257,7 +257,7 @@ class Pairing:
             pairs = _pairs_within(tables[0], baseline)
             why = "no case was measured for two contenders. Race two, or name two runs"
         else:
-            pairs = _pairs_between(tables[0].standing, _last_words(tables[1]))
+            pairs = _pairs_between(tables[0].standing, _last_results(tables[1]))
             unpaired, absent = _without_a_pair(tables[0], tables[1], pairs)
             why = "the two runs share no measured case for any framework and device"
         if not any((a.speed and b.speed) or is_lost(a, b) for a, b in pairs):

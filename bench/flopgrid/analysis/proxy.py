@@ -119,7 +119,7 @@ def proxy_check(entries: list[Entry]) -> list[ProxyCheck]:
     """Return the checks of every model that was trained, against the best matmul speed of each choice."""
     matmul: dict[Choice, float] = {}
     for entry in entries:
-        if entry.result.usable and entry.result.work.owner.headline:
+        if entry.result.usable and entry.result.work.is_headline:
             matmul[_choice(entry)] = max(entry.speed, matmul.get(_choice(entry), 0))
     models: dict[str, dict[Choice, Entry]] = defaultdict(dict)
     for entry in entries:

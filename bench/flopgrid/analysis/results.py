@@ -60,9 +60,8 @@ class Machine:
         return re.sub(r"^(Intel|AMD|NVIDIA) | @ [\d.]+ ?GHz| \([^)]*\)(?=, )", "", self.hardware)
 
     @property
-    def is_host(self) -> bool:
-        """Say whether the device is the host's CPU."""
-        return self.traits is not None and self.traits.is_host
+    def is_cpu(self) -> bool:
+        return self.traits is not None and self.traits.is_cpu
 
     @property
     def drift(self) -> float:
@@ -106,20 +105,26 @@ class Work:
     """Describes a case or a step. There is one object for each, so results with the same `work` did the same thing."""
 
     workload: str
-    owner: Workload
+    workload_rules: Workload  # the definition of the workload of that name
     precision: str
     size: str
     unit: Unit
     title: str
     operation: Operation = _NO_OPERATION  # a step has none
-    rules: OperationKind | None = None
+    rules: OperationKind | None = None  # the definition of its kind of operation
 
     @classmethod
     def of(cls, case: Case) -> Work:
         operation = case.operation
-        owner = case.owner
         rules = operation.rules
-        return cls(case.workload, owner, operation.precision, case.size, rules.unit, case.title, operation, rules)
+        return cls(
+            case.workload, case.workload_rules, operation.precision, case.size, rules.unit, case.title, operation, rules
+        )
+
+    @property
+    def is_headline(self) -> bool:
+        """Say whether it is of the workload that makes the main table, which is the plain product."""
+        return self.workload_rules.headline
 
     @property
     def shown_size(self) -> str:
@@ -204,7 +209,7 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
         Work on logical devices is never called crowded. Those start threads beyond any count, so it cannot be told.
         """
         is_crowded = crowding.is_crowded(self.cell.other_cores, self.source.environment.threads)
-        return is_crowded and self.source.machine.is_host and not self.work.spreads
+        return is_crowded and self.source.machine.is_cpu and not self.work.spreads
 
     @property
     def unfinished(self) -> bool:
@@ -215,7 +220,7 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
         """Say whether it ran on a CPU and was not repeated, so that its speed may be only the luck of a process."""
         if self.step:
             return any(product.is_from_one_process for product in self.products.values())
-        return self.source.machine.is_host and not self.cell.is_repeated
+        return self.source.machine.is_cpu and not self.cell.is_repeated
 
     @property
     def usable(self) -> bool:
@@ -279,7 +284,7 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
         None applies to attention that a card computes on another unit than its precision's, since it may exceed that
         peak.
         """
-        is_emulated_on_a_card = self.cell.kernel and self.cell.computed and not self.source.machine.is_host
+        is_emulated_on_a_card = self.cell.kernel and self.cell.computed and not self.source.machine.is_cpu
         if is_emulated_on_a_card and limits.support(self.source.environment.device, self.work.precision) == NATIVE:
             return None
         return self.source.peak(self.work.precision)
@@ -287,7 +292,7 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
     @property
     def peak_gflops(self) -> float | None:
         peak = self._peak
-        devices = 1 if self.source.machine.is_host else self.work.operation.devices  # logical CPUs share one
+        devices = 1 if self.source.machine.is_cpu else self.work.operation.devices  # logical CPUs share one
         return peak.gflops * devices if peak else None
 
     @property
@@ -311,7 +316,7 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
     def stayed_in_cache(self) -> bool:
         """Say whether a CPU's calls all took one pair of operands, small enough for its cache."""
         cpu = self.source.environment.device.cpu
-        if cpu is None or not self.source.machine.is_host or self.cell.copies_of_b or self.is_whole_model:
+        if cpu is None or not self.source.machine.is_cpu or self.cell.copies_of_b or self.is_whole_model:
             return False
         return self.work.operation.bytes < cpu.likely_cache_bytes
 

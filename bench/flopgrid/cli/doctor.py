@@ -36,7 +36,7 @@ def doctor(parser: argparse.ArgumentParser) -> options.Execute:
 
 
 def _is_card(name: str) -> bool:
-    return name != ALL and not kind_of(name).traits.is_host
+    return name != ALL and not kind_of(name).traits.is_cpu
 
 
 def _with_every_card(args: argparse.Namespace) -> tuple[str, ...]:

@@ -37,7 +37,7 @@ def _completed(words: list[str], stack: Stack) -> tuple[list[str], Namespace]:
     if words[0] in _TAKE_A_FRAMEWORK and not getattr(args, "resume", None):
         if not args.frameworks:
             words = [*words, "--framework", stack.framework]
-        if not args.devices and not kind_of(stack.device).traits.is_host:
+        if not args.devices and not kind_of(stack.device).traits.is_cpu:
             words = [*words, "--device", stack.device]
             args.devices = stack.device
     return words, args

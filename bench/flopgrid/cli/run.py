@@ -101,7 +101,7 @@ def peak(parser: argparse.ArgumentParser) -> options.Execute:
 
 
 def _peak(args: argparse.Namespace) -> int:
-    only_on_cpu = all(name != ALL and kind_of(name).traits.is_host for name in options.spec_from(args).devices)
+    only_on_cpu = all(name != ALL and kind_of(name).traits.is_cpu for name in options.spec_from(args).devices)
     precision = "fp32" if only_on_cpu else "bf16"
     defaults = {} if args.spec else {"frameworks": "torch", "precisions": precision, "budget": 120}
     # The size is only the search's start.

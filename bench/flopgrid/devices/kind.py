@@ -29,7 +29,7 @@ class Traits:
     noun: str  # in a sentence: "this GPU"
     platform: str  # in a sentence: "runs only on CUDA"
     rank: int  # its place in lists
-    is_host: bool  # whether it is the cores that the worker itself runs on
+    is_cpu: bool  # whether it is the cores that the worker itself runs on
     drift: float  # how far apart two measurements of one thing may be when they did not take turns
     samples: int  # the timings in one turn. More of them outlast the bursts of a neighbour
     fewest_rounds: int  # the rounds that a cell gets, whatever the budget

@@ -87,9 +87,9 @@ def points_of(results: list[Result]) -> pd.DataFrame:
         **{name: CELL_COLUMNS[name] for name in names.split()},
         "row": lambda result: result.source.contender,
         "flops": lambda result: result.cell.flops,
-        "headline": lambda result: result.work.owner.headline,
+        "headline": lambda result: result.work.is_headline,
         "one_product": lambda result: result.work.has_flops and not (result.work.spreads or result.is_whole_model),
-        "on_host": lambda result: result.source.machine.is_host,
+        "on_cpu": lambda result: result.source.machine.is_cpu,
         "roof_gbps": lambda result: result.source.roof_gbps,
         "roof_measured": lambda result: result.source.machine.measured_gbps is not None,
     }
@@ -301,7 +301,7 @@ def scaling(cells: pd.DataFrame, machine: str) -> Iterator[Chart]:
         base = _plot(points, "row", "devices", "gflops").encode(x=x, y=y)
         looks = _looks(points)
         guide = _plot(ideal, "devices", "gflops").mark_line(color=GUIDE, strokeDash=[4, 3]).encode(x=x, y=y)
-        subtitle = "logical devices that share one CPU" if points["on_host"].iloc[0] else machine
+        subtitle = "logical devices that share one CPU" if points["on_cpu"].iloc[0] else machine
         yield Chart(f"{workload} {precision} scaling", subtitle, guide + _lines(base, looks) + _dots(base, looks))
 
 
@@ -310,7 +310,7 @@ def history(all_series: list[Series]) -> Iterator[Chart]:
 
     It shows every contender's most often measured entry of the matrix. A ring marks a proven change.
     """
-    plain = [series for series in all_series if series.is_entry and series.latest.work.owner.headline]
+    plain = [series for series in all_series if series.is_entry and series.latest.work.is_headline]
     plain.sort(key=lambda series: sum(point.result.cell.stage != "curve" for point in series.points))
     groups = grouped(plain, lambda series: (series.latest.source.machine.name, series.latest.work.precision))
     for machine, precision in sorted(groups, key=lambda key: (key[0], PRECISION.choices.index(key[1]))):

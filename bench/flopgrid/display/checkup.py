@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from flopgrid.analysis import siblings
-from flopgrid.analysis.cautions import Topic
+from flopgrid.analysis.diagnostics import Topic
 from flopgrid.analysis.results import Result
 from flopgrid.devices.device import Device
 from flopgrid.devices.kinds import kind_of
@@ -170,10 +170,10 @@ def verification(run: Run, summary: Summary) -> Iterator[str]:
         yield from _contender(run, contender_cells)
     yield ""
     shares = siblings.card_shares(summary.table.cells)
-    on_cards = [result for result in summary.table.every_cell if not result.source.machine.is_host]
+    on_cards = [result for result in summary.table.every_cell if not result.source.machine.is_cpu]
     for name, results in sorted(grouped(on_cards, siblings.card_name).items()):
         yield from _wrapped(_card(name, results, shares.get(name)), 0)
-    for sentence in (*summary.hardware_faults(), *summary.cautions_on(Topic.CAPPED)):
+    for sentence in (*summary.hardware_faults(), *summary.diagnostics_on(Topic.CAPPED)):
         yield from _wrapped(sentence, 0)
 
 

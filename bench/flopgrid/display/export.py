@@ -22,7 +22,7 @@ from flopgrid.analysis.matrix import Entry
 from flopgrid.analysis.results import Result
 from flopgrid.display import escape
 from flopgrid.display.metrics import Reading
-from flopgrid.display.wording.cautions import hidden_fault
+from flopgrid.display.wording.diagnostics import hidden_fault
 from flopgrid.workloads.operation import Operation
 
 if TYPE_CHECKING:

@@ -47,7 +47,7 @@ class _RowOrder(NamedTuple):
 def _row_order(series: Series) -> _RowOrder:
     work = series.latest.work
     return _RowOrder(
-        workload_rank=work.owner.rank,
+        workload_rank=work.workload_rules.rank,
         workload=work.workload,
         precision_rank=PRECISION.choices.index(work.precision),
         framework_rank=framework_rank(series.latest.source.framework),

@@ -120,7 +120,7 @@ class LiveProgress(Progress):
         measured = [cell for cell in cells if cell.status == "ok"]
         case = cells[0].case
         if measured and self.done < self.total:
-            device = "" if kind_of(cells[0].device).traits.is_host else f"{cells[0].device} "
+            device = "" if kind_of(cells[0].device).traits.is_cpu else f"{cells[0].device} "
             speeds = "  ".join(f"{cell.contender} {_speed(cell)}" for cell in measured)
             is_one_case = all(cell.case == case for cell in cells)
             what = f"{case.title:<10}  {speeds}" if is_one_case else f"{case.workload} is done"

@@ -16,7 +16,7 @@ from flopgrid.analysis.matrix import Entry
 from flopgrid.analysis.results import Result
 from flopgrid.display.metrics import BEST, SPEED, Metric, Reading
 from flopgrid.display.sheet import Box
-from flopgrid.display.wording.cautions import hidden_fault
+from flopgrid.display.wording.diagnostics import hidden_fault
 from flopgrid.display.wording.words import ShownUnit, duration, listed, span, times, unit_for
 from flopgrid.frameworks import is_engine
 from flopgrid.grouping import grouped
@@ -197,7 +197,7 @@ class MetricBoxes(EntryBoxes):
             return f"{result.scaling_efficiency:.0%} of ideal"
         if result.epoch_s and self.metric is SPEED:
             return f"epoch {duration(result.epoch_s)}"
-        if work.owner.shows_error and self.metric.name != "error":
+        if work.workload_rules.shows_error and self.metric.name != "error":
             return f"error {cell.rel_error:.0e}" if cell.rel_error else "exact"
         words = []
         if self.metric is BEST and cell.best_call:

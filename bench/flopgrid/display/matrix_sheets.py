@@ -44,7 +44,7 @@ def _case(entry: Entry) -> str:
     """Return the label that tells an entry's work from the other work in its sheet."""
     result = entry.result
     work = result.work
-    if work.owner.sheet:
+    if work.workload_rules.sheet:
         return f"{work.workload}, {entry.item}"
     if result.step:
         return PRODUCTS_ONLY
@@ -57,7 +57,7 @@ def _case(entry: Entry) -> str:
 def _shared_size(entries: list[Entry]) -> str:
     """Return the size that all of these plain products share, or "". It then stands once, in their sheet's title."""
     sizes = {str(entry.matrix_size or entry.item) for entry in entries}
-    return sizes.pop() if len(sizes) == 1 and entries[0].result.work.owner.headline else ""
+    return sizes.pop() if len(sizes) == 1 and entries[0].result.work.is_headline else ""
 
 
 def _machine_names(entries: list[Entry]) -> dict[Machine, str]:
@@ -75,8 +75,8 @@ def _title(entries: list[Entry], metric: Metric, unit: str = "") -> str:
     title = metric.title.format(unit=unit)
     if program and program.title:
         title = f"{work.workload} of {program.title}: {title}"
-    elif not work.owner.headline:
-        title = f"{work.owner.sheet or work.workload}: {title}"
+    elif not work.is_headline:
+        title = f"{work.workload_rules.sheet or work.workload}: {title}"
     elif size := _shared_size(entries):
         title += f"{',' if ',' in title else ''} at size {size}"
     machines = list(_machine_names(entries).values())
@@ -119,7 +119,7 @@ def _sheet(title: str, entries: list[Entry], boxes: EntryBoxes) -> Sheet:
     if len(axes["machine"]) > 1:
         down = ["case", "precision", "contender"]
         across = "machine"
-    elif entries[0].result.work.owner.headline:
+    elif entries[0].result.work.is_headline:
         down = ["case", "contender"]
         across = "precision"
     else:
@@ -145,7 +145,7 @@ def _sheet(title: str, entries: list[Entry], boxes: EntryBoxes) -> Sheet:
         above = labels
 
     notes = boxes.notes()
-    if any(entry.result.source.machine.is_host and entry.result.work.operation.devices > 1 for entry in entries):
+    if any(entry.result.source.machine.is_cpu and entry.result.work.operation.devices > 1 for entry in entries):
         notes.append("The logical devices share one CPU: this shows that the programs work, not how they scale.")
     return Sheet(title, [""] * len(down) + header, rows, len(down), notes, reasons=boxes.reasons())
 
@@ -163,9 +163,9 @@ def _families(entries: list[Entry]) -> list[list[Entry]]:
 
     def family_of(entry: Entry) -> _Family:
         work = entry.result.work
-        return _Family(work.owner.sheet or work.workload, entry.result.program, bool(entry.matrix_size))
+        return _Family(work.workload_rules.sheet or work.workload, entry.result.program, bool(entry.matrix_size))
 
-    return sorted(grouped(entries, family_of).values(), key=lambda family: family[0].result.work.owner.rank)
+    return sorted(grouped(entries, family_of).values(), key=lambda family: family[0].result.work.workload_rules.rank)
 
 
 def _metric_sheet(family: list[Entry], metric: Metric, read: Callable[[Entry], Reading], verbose: bool) -> Sheet:
@@ -199,7 +199,7 @@ def full_sheets(entries: list[Entry], metric: Metric, read: Callable[[Entry], Re
     sheets = []
     for family in _families(entries):
         sheets.append(_metric_sheet(family, metric, read, verbose=True))
-        whole = [entry for entry in family if entry.result.work.owner.headline or entry.result.is_a_step]
+        whole = [entry for entry in family if entry.result.work.is_headline or entry.result.is_a_step]
         if metric is SPEED and (gain_of := gains(whole)):
             sheets.append(_sheet(_title(list(gain_of), _GAIN), list(gain_of), GainBoxes(gain_of)))
     if sheets:

@@ -151,7 +151,7 @@ def matrix_section(summary: Summary, sheets: list[Sheet]) -> Section:
 def detail_section(summary: Summary, shown: list[Sheet]) -> Section:
     """Return the section with all that the sheets which are already `shown` do not say."""
     sheets = [sheet for sheet in summary.sheets(verbose=True) if sheet not in shown]
-    plain = [entry for entry in summary.entries if entry.result.work.owner.headline]
+    plain = [entry for entry in summary.entries if entry.result.work.is_headline]
     if any(entry.result.share_of_peak for entry in plain):
         precisions = {entry.result.work.precision for entry in plain if entry.speed}
         measured = [entry for entry in plain if entry.result.work.precision in precisions]
@@ -179,7 +179,7 @@ def history_section(table: Table) -> Section:
 
 def _extensions(source: Source) -> str:
     cpu = source.environment.device.cpu
-    return " ".join(cpu.extensions) if cpu and source.machine.is_host else ""
+    return " ".join(cpu.extensions) if cpu and source.machine.is_cpu else ""
 
 
 def _function(source: Source) -> str:

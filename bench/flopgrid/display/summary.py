@@ -15,7 +15,7 @@ from pathlib import Path
 from flopgrid.analysis import findings, siblings
 from flopgrid.analysis.advice.expected import Expectation, expectations, far_below
 from flopgrid.analysis.answer import Answer, main_entries, other_steps
-from flopgrid.analysis.cautions import Caution, Topic, cautions, far_slower
+from flopgrid.analysis.diagnostics import Diagnostic, Topic, diagnostics, far_slower
 from flopgrid.analysis.matrix import Entry, matrix
 from flopgrid.analysis.pricing import Prices, Pricing
 from flopgrid.analysis.proxy import ProxyCheck, proxy_check
@@ -27,7 +27,7 @@ from flopgrid.display.metrics import METRICS, SPEED, Metric, Reading
 from flopgrid.display.output import Output
 from flopgrid.display.sheet import Sheet
 from flopgrid.display.wording import answer as answer_words
-from flopgrid.display.wording import cautions as caution_words
+from flopgrid.display.wording import diagnostics as diagnostic_words
 from flopgrid.display.wording import evidence
 from flopgrid.display.wording.words import listed
 from flopgrid.files import write_whole
@@ -41,7 +41,7 @@ _HOW_TO_SHARE = (
     "To share this run, read its `run.json`, and send the folder: `tar -czf run.tar.gz FOLDER`.  \n"
     "Whoever unpacks it sees it with `flopgrid matrix FOLDER`, and repeats it with `flopgrid reproduce FOLDER`."
 )
-_MOST_CAUTIONS = 12  # of one topic
+_MOST_DIAGNOSTICS = 12  # of one topic
 _MOST_GAINS = 4
 _MOST_FAR_SLOWER = 8
 _MOST_COMMANDS = 4
@@ -91,8 +91,8 @@ class Summary:
         return [entry for entry in self.entries if entry in main or entry.result.program in programs]
 
     @cached_property
-    def cautions(self) -> list[Caution]:
-        return cautions(self.entries, self._picked_machine)
+    def diagnostics(self) -> list[Diagnostic]:
+        return diagnostics(self.entries, self._picked_machine)
 
     @cached_property
     def proxy(self) -> list[ProxyCheck]:
@@ -133,16 +133,16 @@ class Summary:
             sentences += answer_words.answer(other)
         return [*sentences, *answer_words.on_servers(self.main)]
 
-    def cautions_on(self, *topics: Topic) -> list[str]:
-        """Return a sentence for each caution, topic by topic. Of very many machines, the last are only counted."""
+    def diagnostics_on(self, *topics: Topic) -> list[str]:
+        """Return a sentence for each diagnostic, topic by topic. Of very many machines, the last are only counted."""
         sentences = []
         for topic in topics:
-            of_topic = [caution for caution in self.cautions if caution.topic is topic]
-            shown = of_topic[:_MOST_CAUTIONS]
-            rest = of_topic[_MOST_CAUTIONS:]
-            sentences += [caution_words.caution(caution, self._has_several_machines) for caution in shown]
+            of_topic = [diagnostic for diagnostic in self.diagnostics if diagnostic.topic is topic]
+            shown = of_topic[:_MOST_DIAGNOSTICS]
+            rest = of_topic[_MOST_DIAGNOSTICS:]
+            sentences += [diagnostic_words.sentence(diagnostic, self._has_several_machines) for diagnostic in shown]
             if rest:
-                sentences.append(caution_words.likewise(rest))
+                sentences.append(diagnostic_words.likewise(rest))
         return sentences
 
     def hardware_faults(self) -> list[str]:
@@ -150,13 +150,13 @@ class Summary:
         slow_nodes = siblings.slow_nodes(self.table.cells)
         slow_cards = siblings.slow_cards([entry.result for entry in self.entries])
         slow = [*slow_nodes, *slow_cards]
-        below = [caution_words.far_below(machine, shares) for machine, shares in far_below(self.expected).items()]
-        return [*below, *map(caution_words.slow_sibling, slow), *self.cautions_on(Topic.THROTTLED)]
+        below = [diagnostic_words.far_below(machine, shares) for machine, shares in far_below(self.expected).items()]
+        return [*below, *map(diagnostic_words.slow_sibling, slow), *self.diagnostics_on(Topic.THROTTLED)]
 
     def warnings(self) -> list[str]:
         """Return the sentences that could change a decision."""
         pressing = (topic for topic in Topic if topic.is_pressing and topic is not Topic.THROTTLED)
-        return [*self.hardware_faults(), *self.cautions_on(*pressing), *self._unlike_measured()]
+        return [*self.hardware_faults(), *self.diagnostics_on(*pressing), *self._unlike_measured()]
 
     def _unlike_measured(self) -> list[str]:
         """Return what sets the main entries apart, other than their device and their contender."""
@@ -180,17 +180,17 @@ class Summary:
         """Return who wins where, and what a lower precision gains beyond the answer's own work."""
         spoken_of = set(self._on_the_picked_machine(self.main))
         others = [entry for entry in self.entries if entry not in spoken_of]
-        others = [entry for entry in others if entry.result.work.owner.headline or entry.result.is_a_step]
+        others = [entry for entry in others if entry.result.work.is_headline or entry.result.is_a_step]
         all_gains = findings.lower_precisions(others, _MOST_GAINS)
         lower = (answer_words.lower_precisions(gains, says_where=True) for gains in all_gains)
-        return [*answer_words.contests(findings.outcomes(self.entries)), *lower]
+        return [*answer_words.of_contests(findings.telling_contests(self.entries)), *lower]
 
     def explanations(self) -> list[str]:
         """Return the sentences that explain figures, and are not pressing enough for the first screen."""
         slower = far_slower(self.entries)[:_MOST_FAR_SLOWER]
         return [
-            *(caution_words.far_slower(finding, self._has_several_machines) for finding in slower),
-            *self.cautions_on(*(topic for topic in Topic if not topic.is_pressing)),
+            *(diagnostic_words.far_slower(finding, self._has_several_machines) for finding in slower),
+            *self.diagnostics_on(*(topic for topic in Topic if not topic.is_pressing)),
         ]
 
     def sentences(self, verbose: bool = False) -> list[list[str]]:
@@ -220,7 +220,7 @@ class Summary:
         return self.metric.read(entry.result, self.pricing.price_of) if entry.speed else Reading(None)
 
     def export(self) -> Export:
-        picked = self.answer.pick.level if self.answer and self.answer.is_proven else []
+        picked = self.answer.pick.front_runners if self.answer and self.answer.is_proven else []
         return matrix_export(self.entries, self.metric.name, self.read, picked)
 
     def first_sheets(self, entries: list[Entry]) -> list[Sheet]:

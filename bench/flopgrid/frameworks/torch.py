@@ -17,7 +17,7 @@ def _fuses_attention(attention: Computation, device: Device) -> bool:
 
     Off the CPU, only flash attention is sure to take grouped queries: in 16 bits, from capability 8, with no mask.
     """
-    if kind_of(device.kind).traits.is_host:
+    if kind_of(device.kind).traits.is_cpu:
         return True
     input_type = PRECISIONS[attention.precision].input
     if attention.query_heads == attention.key_heads:

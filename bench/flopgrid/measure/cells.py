@@ -178,7 +178,7 @@ def _gain(plain: Measurement, alternative: Measurement, scatter: Scatter) -> tup
     if by_pass := passes.paired(plain.passes, alternative.passes, scatter):
         return by_pass, not is_crowded
     traits = plain.client.plan.kind.traits
-    return verdict.paired(plain.counted, alternative.counted, traits.drift), not is_crowded and not traits.is_host
+    return verdict.paired(plain.counted, alternative.counted, traits.drift), not is_crowded and not traits.is_cpu
 
 
 def _with_alternatives(cell: Cell, plain: Measurement, scatter: Scatter) -> Cell:

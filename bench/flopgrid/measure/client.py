@@ -216,7 +216,7 @@ class Client:
         """Return an unused number under which the worker can hold one call's operands."""
         return next(self._slots)
 
-    def order(self, case: Case, variant: str = "", slot: int = 0, pilot: bool = False) -> Prepare:
+    def prepare_request(self, case: Case, variant: str = "", slot: int = 0, pilot: bool = False) -> Prepare:
         """Return the request that has the worker build one call of this case."""
         return Prepare(
             **vars(case.operation),
@@ -233,14 +233,14 @@ class Client:
             export=self.exports.get(case.operation.recipe_id, ""),
         )
 
-    def prepare(self, order: Prepare) -> Prepared:
+    def prepare(self, request: Prepare) -> Prepared:
         """Have the worker build a call. If it needs a new process for that, ask once more."""
         try:
-            return self.ask(order)
+            return self.ask(request)
         except NoSpeedError as problem:
             if problem.cause != "restart":
                 raise
-        return self.ask(order)
+        return self.ask(request)
 
     def has_log(self) -> bool:
         return (self.writer.folder / self.log).exists()

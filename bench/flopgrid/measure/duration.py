@@ -75,7 +75,7 @@ def fewest_rounds(plan: DevicePlan) -> int:
 def _likely_gflops(precision: str, worker: WorkerPlan) -> float:
     if peak := limits.peak(worker.device, precision, worker.threads):
         return _SHARE_OF_PEAK * peak.gflops
-    return _CORE_GFLOPS * worker.threads if worker.kind.traits.is_host else _CARD_GFLOPS
+    return _CORE_GFLOPS * worker.threads if worker.kind.traits.is_cpu else _CARD_GFLOPS
 
 
 def _call_s(cell: PlannedCell, worker: WorkerPlan) -> float:
@@ -128,7 +128,7 @@ def _whole_model_s(cell: PlannedCell, call_s: float) -> float:
 
 def _preparing_s(plan: DevicePlan, group: Group) -> float:
     """Return the seconds to build and check all of a group's calls for the first time."""
-    building_s = _CALL_S if kind_of(plan.device.kind).traits.is_host else _COMPILED_CALL_S
+    building_s = _CALL_S if kind_of(plan.device.kind).traits.is_cpu else _COMPILED_CALL_S
     seconds = 0.0
     for cell, call_s in _timed(plan, group):
         host_s = _MODEL_S if cell.case.operation.model else _host_s(cell) / group.at_once

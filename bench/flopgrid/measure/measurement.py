@@ -92,12 +92,12 @@ class Measurement(Runner):
         """Have the worker do the CPU's share of `prepare` ahead of it, which several workers can do at once."""
         if not self.problem:
             with self._may_fail():
-                order = self.client.order(self.case, self.variant, self._slot)
-                self.client.ask(Stage(vars(order), self.planned.alternatives))
+                request = self.client.prepare_request(self.case, self.variant, self._slot)
+                self.client.ask(Stage(vars(request), self.planned.alternatives))
 
     def _build(self) -> None:
-        order = self.client.order(self.case, self.variant, self._slot)
-        prepared = self.client.prepare(replace(order, is_repeat=self.has_figure))
+        request = self.client.prepare_request(self.case, self.variant, self._slot)
+        prepared = self.client.prepare(replace(request, is_repeat=self.has_figure))
         self._held_in = self.client.generation
         self._expected_s = prepared.call_s
         self._is_checked = prepared.is_checked
@@ -273,7 +273,7 @@ class Measurement(Runner):
         Only a CPU's speed depends on those. Work on logical devices is exempt, since it starts threads beyond any
         count.
         """
-        return self.client.plan.kind.traits.is_host and not self.case.operation.rules.spreads
+        return self.client.plan.kind.traits.is_cpu and not self.case.operation.rules.spreads
 
     def is_crowded(self, turn: TakenTurn) -> bool:
         return self._can_be_crowded and crowding.is_crowded(turn.other_cores, self.client.plan.threads)

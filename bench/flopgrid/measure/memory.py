@@ -60,7 +60,7 @@ class Memory:
         kind = kind_of(device.kind)
         self.planned_device = device
         self.one_pool = kind.uses_host_memory(device)  # Whether the device's memory is the host's.
-        self.is_host = kind.traits.is_host
+        self.is_cpu = kind.traits.is_cpu
         self.copies = 2 * kind.cache_bytes(device)  # A call's operands are copied until they outgrow the cache.
         self.rotated = rotation.extra_bytes(device, spec)
         self.new_values = spec.has_function  # Then a turn holds another pair of operands.
@@ -107,18 +107,18 @@ class Memory:
     def _need(self, cells: Sequence[HeldMemory], alive: int) -> float:
         """Return what the cells need of the device. On an accelerator each worker keeps what a call took in passing."""
         passing = max(map(self._passing, cells))
-        keepers = 1 if self.is_host else max(1, min(alive, len(cells)))
+        keepers = 1 if self.is_cpu else max(1, min(alive, len(cells)))
         return sum(map(self._held, cells)) + passing * keepers
 
     def _devices(self, operation: Operation) -> int:
-        return 1 if self.is_host else operation.devices
+        return 1 if self.is_cpu else operation.devices
 
     def kept(self, cells: Sequence[HeldMemory]) -> float:
         """Return what one worker keeps of the device's memory after these cells.
 
         An accelerator's frameworks keep what they have allocated, and TensorFlow and JAX cannot give it back.
         """
-        return 0 if self.is_host else self._need(cells, 1) + self.copies * (len(cells) - 1) + CONTEXT
+        return 0 if self.is_cpu else self._need(cells, 1) + self.copies * (len(cells) - 1) + CONTEXT
 
     def at_once(self, cells: Sequence[HeldMemory], alive: list[WorkerPlan]) -> int:
         """Return how many workers can make operands and check results at the same time."""
@@ -138,7 +138,7 @@ class Memory:
     def of_device(self, cells: Sequence[HeldMemory], alive: list[WorkerPlan]) -> float:
         """Return the bytes of the device's memory that these cells take together, with the workers that are `alive`."""
         on_device = self._need(cells, len(alive)) + self.copies * (len(cells) - 1)
-        if not self.is_host:
+        if not self.is_cpu:
             on_device += CONTEXT * len(alive)
         if self.one_pool:
             on_device += self._of_host(cells, alive)

@@ -41,7 +41,7 @@ class Prober:
 
     def _call_s(self, cell: PlannedCell, variant: str) -> tuple[float, list[str]]:
         """Return the seconds for one call of this variant, and the names of its alternatives if it is the plain one."""
-        prepared = self.client.prepare(self.client.order(cell.case, variant, pilot=True))
+        prepared = self.client.prepare(self.client.prepare_request(cell.case, variant, pilot=True))
         return self.client.ask(Turn(samples=1)).samples[0], list(prepared.facts.alternatives)
 
     def __call__(self, shape: Shape, every_call: bool = False) -> float:

@@ -48,7 +48,7 @@ def call_s(client: Client, case: Case, variant: str) -> float:
     predicted_s = 0.0
     for pilot in _pilots(case):
         try:
-            pilot_s = client.prepare(client.order(pilot, variant, pilot=True)).call_s
+            pilot_s = client.prepare(client.prepare_request(pilot, variant, pilot=True)).call_s
         except NoSpeedError as problem:
             if problem.cause in ("crash", "timeout"):
                 raise

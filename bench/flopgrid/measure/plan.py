@@ -69,7 +69,7 @@ class DevicePlan:
     @property
     def takes_passes(self) -> bool:
         """Whether its races are repeated in new processes. On a CPU, each process has a speed of its own."""
-        return self.one_worker_at_a_time or kind_of(self.device.kind).traits.is_host
+        return self.one_worker_at_a_time or kind_of(self.device.kind).traits.is_cpu
 
     @cached_property
     def cells(self) -> list[PlannedCell]:
@@ -111,7 +111,7 @@ class DevicePlan:
         """Return the gap of a model's cell in a precision that nobody asked for, and that this CPU only emulates."""
         precision = case.operation.precision
         is_of_a_model = any(program.whole and program.workload == case.workload for program in self.spec.programs)
-        if self.spec.precisions or not is_of_a_model or not kind_of(self.device.kind).traits.is_host:
+        if self.spec.precisions or not is_of_a_model or not kind_of(self.device.kind).traits.is_cpu:
             return None
         if limits.support(self.device, precision).arithmetic != "emulated":
             return None
@@ -124,7 +124,7 @@ class DevicePlan:
         """
         cell = self._as_asked(planned, worker.contender)
         operation = planned.case.operation
-        if worker.framework.is_engine and planned.case.owner.trains:
+        if worker.framework.is_engine and planned.case.workload_rules.trains:
             return replace(cell, gap=UnsupportedError("an inference engine does not train"))
         if problem := self._emulated_model(planned.case) or gap(operation, self.device, worker.framework):
             return replace(cell, gap=problem)
@@ -151,7 +151,7 @@ def gap(operation: Operation, device: Device, framework: Framework) -> NoSpeedEr
     """Return what rules a cell out before any worker is asked, or None if nothing does."""
     if reason := operation.rules.why_not(operation, device, framework):
         return UnsupportedError(reason)
-    if operation.devices > device.count and not kind_of(device.kind).traits.is_host:
+    if operation.devices > device.count and not kind_of(device.kind).traits.is_cpu:
         return MissingError(f"it needs {operation.devices} like devices, and this host has {device.count}")
     support = limits.support(device, operation.precision)
     return UnsupportedError(support.note) if support.arithmetic == "absent" else None
@@ -185,13 +185,13 @@ def plan_device(
     In a `rehearsal` a device that is missing gets its workers all the same. Work that is spread over like cards
     belongs to the one that `leads`.
     """
-    is_host = kind_of(device.kind).traits.is_host
+    is_cpu = kind_of(device.kind).traits.is_cpu
     side = limits.side(device)
     native = tuple(name for name in PRECISIONS if limits.support(device, name) == NATIVE)
-    cases = planned_cases(spec, Target(is_host, _LOGICAL_DEVICES if is_host else device.count, native, side))
+    cases = planned_cases(spec, Target(is_cpu, _LOGICAL_DEVICES if is_cpu else device.count, native, side))
     cases = [planned for planned in cases if leads or not planned.case.operation.rules.spreads]
     devices_needed = max((planned.case.operation.devices for planned in cases), default=1)
-    devices_used = devices_needed if is_host else min(devices_needed, device.count)
+    devices_used = devices_needed if is_cpu else min(devices_needed, device.count)
     plan = DevicePlan(spec, device, side, cases, workers=[], absent=[])
     for contender in spec.contenders or default_contenders(spec, device.kind):
         if reason := why_no_stack(contender.framework, device.kind):
@@ -209,7 +209,7 @@ def plan_device(
                 plan.absent.append((contender, UnsupportedError(reason)))
             else:
                 plan.workers.append(_worker(contender, spec, device, stack, devices_used))
-    if is_host and spec.yardstick and plan.workers and any(has_yardstick(planned.case.operation) for planned in cases):
+    if is_cpu and spec.yardstick and plan.workers and any(has_yardstick(planned.case.operation) for planned in cases):
         with contextlib.suppress(UnavailableError):
             stack = _stack(YARDSTICK, device, runtime)
             threads = max(worker.threads for worker in plan.workers)

@@ -85,9 +85,9 @@ class Reproduction:
         trains = any(operation.model for operation in operations)
         is_engine = frameworks()[contender.framework].is_engine
         runs_a_model = not is_engine and any(operation.recipe_id for operation in operations)
-        on_host = kind_of(environment.device.kind).traits.is_host
+        on_cpu = kind_of(environment.device.kind).traits.is_cpu
         packages = releases(environment.packages)
-        return Versions(release_of(environment.version), packages, contender.packages, on_host, trains, runs_a_model)
+        return Versions(release_of(environment.version), packages, contender.packages, on_cpu, trains, runs_a_model)
 
     def _differences(self, contender: Contender, environment: Environment, python: Interpreter) -> list[str]:
         """Return the ways that matter in which an existing Python differs from the stored environment."""

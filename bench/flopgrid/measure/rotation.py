@@ -24,7 +24,7 @@ def copies_of_b(device: Device, spec: Spec) -> dict[Case, int]:
     worker has a rotation of its own, for every product.
     """
     traits = kind_of(device.kind).traits
-    if not traits.is_host or device.cpu is None:
+    if not traits.is_cpu or device.cpu is None:
         return {}
     copies_by_case: dict[Case, int] = {}
     for program in spec.programs:

@@ -255,7 +255,7 @@ class Scheduler:
     def _warm_up_a_card(race: RunningRace, racing: list[Measurement]) -> None:
         """Bring an accelerator to its working temperature, with unrecorded turns of the race's heaviest call."""
         heaviest = max(racing, key=lambda measurement: measurement.case.operation.flops)
-        if heaviest.client.plan.kind.traits.is_host:
+        if heaviest.client.plan.kind.traits.is_cpu:
             return
         heat_s = min(_HEAT_S, (race.allowance_s - race.spent_s) / _LARGEST_HEAT_PART)
         while heaviest.turns_s < heat_s and heaviest.sample():

@@ -49,7 +49,7 @@ def _settled_s(client: Client) -> float:
 def _own_fp32_s(client: Client, small: Case) -> float:
     """Return the seconds for the framework's own call in fp32, which is never a user's function."""
     try:
-        client.prepare(replace(client.order(_in_fp32(small), pilot=True), as_framework=True))
+        client.prepare(replace(client.prepare_request(_in_fp32(small), pilot=True), as_framework=True))
         return _settled_s(client)
     except NoSpeedError:
         return math.inf
@@ -58,7 +58,7 @@ def _own_fp32_s(client: Client, small: Case) -> float:
 def _back_to_back(client: Client, fastest: Client, small: Case) -> float:
     """Return the time of the client's small call over that of the fastest fp32, from two turns in a row."""
     reference_s = _own_fp32_s(fastest, small)
-    client.prepare(client.order(small, pilot=True))
+    client.prepare(client.prepare_request(small, pilot=True))
     return _settled_s(client) / reference_s
 
 
@@ -107,7 +107,7 @@ class SlowKernels:
             if other not in self._fp32_s:
                 self._fp32_s[other] = _own_fp32_s(other, small)
         fastest = min(clients.values(), key=self._fp32_s.__getitem__)
-        ratio = client.prepare(client.order(small, pilot=True)).call_s / self._fp32_s[fastest]
+        ratio = client.prepare(client.prepare_request(small, pilot=True)).call_s / self._fp32_s[fastest]
         if ratio < TIMES_SLOWER / _MAY_CHANGE:
             return ratio
         ratio = _settled_s(client) / self._fp32_s[fastest]  # It may only have been slow to wake.

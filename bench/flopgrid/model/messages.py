@@ -75,7 +75,7 @@ class Start(Request[Started]):
 
     backend: str  # This names its file in worker/backends.
     device: str = "cpu"  # This is the kind of device.
-    on_host: bool = True  # If so, the device is the machine's own CPU.
+    on_cpu: bool = True  # If not, the device is an accelerator.
     cache_bytes: int = 0
     threads: int = 1
     mode: str = "auto"
@@ -183,7 +183,7 @@ class Staged:
 class Stage(Request[Staged]):
     """Do the part of the next Prepare that times nothing, such as making operands. Workers can do it side by side."""
 
-    order: dict[str, Any]  # These are that Prepare's fields.
+    prepare: dict[str, Any]  # These are that Prepare's fields.
     with_alternatives: bool  # If so, the alternatives' operands are wanted too.
 
     def reply_type(self) -> type[Staged]:

@@ -57,7 +57,7 @@ class Versions:
     framework: str  # the framework's release
     packages: dict[str, str]  # as `releases` gives them. In a user's own Python, most have nothing to do with it
     own: Sequence[str]  # the extra requirements that the contender named in its `packages`
-    on_host: bool  # whether it ran on the CPU
+    on_cpu: bool
     trains: bool
     runs_a_model: bool = False
 
@@ -69,7 +69,7 @@ class Versions:
             return self.trains
         if name == "transformers":
             return self.runs_a_model
-        return bool(_ON_ANY_DEVICE.fullmatch(name) or (not self.on_host and _ON_AN_ACCELERATOR.fullmatch(name)))
+        return bool(_ON_ANY_DEVICE.fullmatch(name) or (not self.on_cpu and _ON_AN_ACCELERATOR.fullmatch(name)))
 
     def differences(self, others: Mapping[str, str]) -> list[str]:
         """Return each package that matters and that `others` has in another release, or that the run did not have."""

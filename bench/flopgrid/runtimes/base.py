@@ -53,7 +53,7 @@ class WorkerPlan:
         return Start(
             backend=self.stack.backend or self.contender.framework,
             device=device.kind,
-            on_host=traits.is_host,
+            on_cpu=traits.is_cpu,
             cache_bytes=self.kind.cache_bytes(device),
             threads=self.threads,
             mode=self.contender.mode,

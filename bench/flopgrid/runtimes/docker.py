@@ -86,7 +86,7 @@ class DockerRuntime(Runtime):
             if cpu_count < len(cpu.cpus):
                 cpu = replace(cpu, cpus=tuple(range(cpu_count)), cores=min(cpu_count, cpu.cores), slow_cores=None)
             linux_platform = "linux-" + cpu.platform.partition("-")[2]
-            if linux_platform != cpu.platform and kind.traits.is_host:
+            if linux_platform != cpu.platform and kind.traits.is_cpu:
                 device = replace(device, warnings=(*device.warnings, _IN_A_VM))
             device = replace(device, cpu=replace(cpu, platform=linux_platform))
         return replace(device, memory=device.host_memory) if kind.uses_host_memory(device) else device

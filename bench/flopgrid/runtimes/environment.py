@@ -29,7 +29,7 @@ def _for_threads(plan: WorkerPlan) -> dict[str, str]:
     cpu = plan.device.cpu
     if cpu:
         # Affinity is the one limit that every framework obeys. Under a mere quota, the kernel may place the threads.
-        on_own_cores = plan.pinned and plan.kind.traits.is_host and not (cpu.quota and cpu.quota < cpu.cores)
+        on_own_cores = plan.pinned and plan.kind.traits.is_cpu and not (cpu.quota and cpu.quota < cpu.cores)
         allowed_cpus = cpu.cpus[: plan.threads] if on_own_cores else cpu.cpus
         limits["FLOPGRID_CPUS"] = " ".join(map(str, allowed_cpus))
     if plan.pinned:

@@ -53,7 +53,7 @@ def _of_workload(workload: Workload, spec: Spec, target: Target) -> Iterator[Pla
         for precision in precisions_of(workload, spec, target):
             case = Case(workload.name, replace(operation, precision=precision))
             yield PlannedCase(case, in_matrix, on_curve=at_device_size and not in_matrix)
-    if at_device_size and spec.extras and target.is_host:  # An accelerator gets no curve: its time is rented.
+    if at_device_size and spec.extras and target.is_cpu:  # An accelerator gets no curve: its time is rented.
         sides = tuple(target.side // divisor for divisor in _USUAL_CURVE_DIVISORS)
         curve_spec = replace(spec, ladder=sides, precisions=TRAINED_IN, extras=False)
         yield from _of_workload(workload, curve_spec, target)
@@ -79,7 +79,7 @@ def planned_cases(spec: Spec, target: Target) -> list[PlannedCase]:
 def _candidates(spec: Spec, kinds: set[str]) -> list[Framework]:
     """Return the frameworks that a run may get unasked. A model on a CPU goes to those that can run it whole."""
     usual = [framework for framework in frameworks().values() if not framework.is_engine]
-    if not spec.recipes or not all(name != ALL and kind_of(name).traits.is_host for name in kinds):
+    if not spec.recipes or not all(name != ALL and kind_of(name).traits.is_cpu for name in kinds):
         return usual
     has_other_work = any(not workloads()[name].source for name in spec.workloads)
     has_other_work |= any(not program.whole for program in spec.programs)

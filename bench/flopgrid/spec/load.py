@@ -130,7 +130,7 @@ def _defaults_for_a_model(programs: list[Program], devices: tuple[str, ...]) -> 
     steps = sum(program.whole is not None for program in programs)
     if not steps:
         return {}
-    if not all(name != ALL and kind_of(name).traits.is_host for name in devices):
+    if not all(name != ALL and kind_of(name).traits.is_cpu for name in devices):
         return {"timeout": _MODEL_TIMEOUT_S}
     return {"timeout": _MODEL_TIMEOUT_S, "tuning": False, "budget": steps * _STEP_BUDGET_S}
 

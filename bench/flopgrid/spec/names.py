@@ -42,7 +42,7 @@ def device(value: object) -> str:
     kind = DEVICE(name)
     if not colon or cards.strip() == "0":
         return kind
-    if kind == ALL or kind_of(kind).traits.is_host:
+    if kind == ALL or kind_of(kind).traits.is_cpu:
         raise UsageError(f"{quoted(value)}: only an accelerator takes a card's number. Leave it out")
     if cards.strip().lower() == ALL:
         return f"{kind}:{ALL}"

@@ -115,7 +115,7 @@ def migrate(cells: list[Cell], environments: Iterable[Environment], manifest: Ma
         # Only a product had its layout in that name.
         cell.tuned = manifest.spec.tuning and cell.variant.endswith(("NN", "NT", "TN", "TT"))
     if not manifest.spec.sizes:
-        on_ladders = [cell for cell in cells if cell.case.owner.headline]
+        on_ladders = [cell for cell in cells if cell.case.workload_rules.headline]
         for of_one_device in grouped(on_ladders, lambda cell: (cell.host, cell.device)).values():
             _choose_entries(of_one_device)
     for cell in cells:

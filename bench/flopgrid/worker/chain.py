@@ -29,15 +29,15 @@ _MOST_ERROR = 0.5  # Beyond this relative error, as much of the end is rounding 
 class Chain:
     """A chain holds the scales between its links, and sampled rows of its exact end, to measure an error against."""
 
-    def __init__(self, backend: Backend, order: Prepare, a: Operand, b: Operand) -> None:
+    def __init__(self, backend: Backend, request: Prepare, a: Operand, b: Operand) -> None:
         self.backend = backend
-        self.order = order
-        self.precision = PRECISIONS[order.precision]
+        self.request = request
+        self.precision = PRECISIONS[request.precision]
         self.number = NUMBERS[self.precision.input]
-        self.rows = sampled_rows(1, order.m, order.n, order.seed)
+        self.rows = sampled_rows(1, request.m, request.n, request.seed)
         self.scales: list[float] = []  # They bring each link's result back to the size that suits its type.
         exact = rows_times(a.values[None, self.rows].astype(np.float64), b.values[None])
-        for _ in range(order.depth - 1):
+        for _ in range(request.depth - 1):
             size = max(rms(exact), float(np.abs(exact).max()) / _HEADROOM)
             if not size:
                 raise self._out_of_range("its values cancel to zero")
@@ -86,7 +86,7 @@ class Chain:
         for scale in (*self.scales, None):
             product = kernel(x, placed[1])
             self.backend.wait(product)
-            ProductCheck(self.backend, self.order, Operand.of(values, a.dtype), b).run_check(product)
+            ProductCheck(self.backend, self.request, Operand.of(values, a.dtype), b).run_check(product)
             if scale is not None:
                 x, values = self._narrowed(product, scale)
         self.end = np.array(self.backend.fetch(product))

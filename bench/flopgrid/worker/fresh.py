@@ -78,22 +78,22 @@ def _entries(values: Array, places: Array) -> Array:
 class FreshCalls:
     """This takes a kernel's samples in place of a `Loop`, with new operands and a check for every call."""
 
-    def __init__(self, loop: Loop, order: Prepare, draw: Callable[[Prepare], Drawn], is_own: bool) -> None:
+    def __init__(self, loop: Loop, request: Prepare, draw: Callable[[Prepare], Drawn], is_own: bool) -> None:
         """Take the kernel from `loop`, which also makes the unrecorded calls before each sample.
 
         `draw` makes one call's operands. `is_own` says whether the kernel is a user's own function.
         """
         self.loop = loop
         self.backend = loop.backend
-        self.order = order
+        self.request = request
         self.draw = draw
         self.is_own = is_own
-        self.precision = PRECISIONS[order.precision]
+        self.precision = PRECISIONS[request.precision]
         # A model's weights are not in the cache when their layer runs. Writing as many bytes as the copies of B would
         # take pushes the operands out of it.
-        copies = order.copies_of_b if order.copies_of_b > 1 else 0
-        self.evicting_bytes = copies * order.values_of_b * NUMBERS[self.precision.second].size
-        self.calls = max(1, min(_MOST_CALLS, _MOST_VALUES // order.values))  # One sample has this many.
+        copies = request.copies_of_b if request.copies_of_b > 1 else 0
+        self.evicting_bytes = copies * request.values_of_b * NUMBERS[self.precision.second].size
+        self.calls = max(1, min(_MOST_CALLS, _MOST_VALUES // request.values))  # One sample has this many.
         self.check_result = CheckResult()  # This is the outcome of the last call's check.
 
     def _call(self, arguments: tuple[Any, ...], places: Array) -> _Call:
@@ -146,7 +146,7 @@ class FreshCalls:
         """
         random = np.random.default_rng([seed, 4])
         seeds = random.integers(1 << 62, size=self.calls).tolist()
-        drawn = [self.draw(replace(self.order, seed=call_seed, copies_of_b=1)) for call_seed in seeds]
+        drawn = [self.draw(replace(self.request, seed=call_seed, copies_of_b=1)) for call_seed in seeds]
         places = random.random(_FIRST_ENTRIES)
         np.ones(int(self.evicting_bytes), np.uint8)  # It is written only to evict the operands from the cache.
         calls, usage = self._timed(drawn, places)

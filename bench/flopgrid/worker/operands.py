@@ -194,16 +194,16 @@ def _with_scales(operand: Operand, k_axis: int, scaling: Scaling, seed: int, str
     return Operand(operand.recipe, operand.dtype, scales, scaling.block, k_axis)
 
 
-def of_product(order: Prepare) -> tuple[Operand, Operand]:
+def of_product(request: Prepare) -> tuple[Operand, Operand]:
     """Return a product's operands: A, which is M×K, and B, which is K×N."""
-    precision = PRECISIONS[order.precision]
-    lead = (order.batch,) if order.batch > 1 else ()
-    a = Operand(pattern_of((*lead, order.m, order.k), precision.input, order.seed, 0), precision.input)
-    b = Operand(pattern_of((*lead, order.k, order.n), precision.second, order.seed, 1), precision.second)
+    precision = PRECISIONS[request.precision]
+    lead = (request.batch,) if request.batch > 1 else ()
+    a = Operand(pattern_of((*lead, request.m, request.k), precision.input, request.seed, 0), precision.input)
+    b = Operand(pattern_of((*lead, request.k, request.n), precision.second, request.seed, 1), precision.second)
     if precision.scaling:
-        b = _with_scales(b, -2, precision.scaling, order.seed, 1)
+        b = _with_scales(b, -2, precision.scaling, request.seed, 1)
         if not precision.scaling.weights_only:
-            a = _with_scales(a, -1, precision.scaling, order.seed, 0)
+            a = _with_scales(a, -1, precision.scaling, request.seed, 0)
     return a, b
 
 

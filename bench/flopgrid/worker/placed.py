@@ -30,22 +30,22 @@ _IN_USE: WeakValueDictionary[tuple[Backend, Prepare], Any] = WeakValueDictionary
 Operands = TypeVar("Operands")
 
 
-def shared(make: Callable[[Backend, Prepare], Operands], backend: Backend, order: Prepare) -> Operands:
+def shared(make: Callable[[Backend, Prepare], Operands], backend: Backend, request: Prepare) -> Operands:
     """Return the operands that another call of the same work holds. If there are none, make them with `make`."""
-    key = backend, replace(order, variant="", slot=0)
-    in_use: Operands = _IN_USE.get(key) or _IN_USE.setdefault(key, make(backend, order))
+    key = backend, replace(request, variant="", slot=0)
+    in_use: Operands = _IN_USE.get(key) or _IN_USE.setdefault(key, make(backend, request))
     return in_use
 
 
-def copies(backend: Backend, order: Prepare, size: float) -> tuple[int, int]:
+def copies(backend: Backend, request: Prepare, size: float) -> tuple[int, int]:
     """Return how many copies of A and of B the calls take in turn. One copy of both takes `size` bytes.
 
     On an accelerator there are enough that a call never finds its operands in the L2 cache. Where even the most copies
-    would all stay in it, they would change nothing, so there is one. An order that sets `copies_of_b` gets those.
+    would all stay in it, they would change nothing, so there is one. A request that sets `copies_of_b` gets those.
     """
     can_outgrow = 0 < backend.cache_bytes < MOST_COPIES * size
     past_cache = min(math.ceil(2 * backend.cache_bytes / size), MOST_COPIES) if can_outgrow else 1
-    return (1, order.copies_of_b) if order.copies_of_b else (past_cache, past_cache)
+    return (1, request.copies_of_b) if request.copies_of_b else (past_cache, past_cache)
 
 
 class PlacedProduct:
@@ -54,16 +54,16 @@ class PlacedProduct:
     In its methods, `side` is 0 for A and 1 for B, and `letter` is that operand's letter of a layout.
     """
 
-    def __init__(self, backend: Backend, order: Prepare) -> None:
+    def __init__(self, backend: Backend, request: Prepare) -> None:
         self.backend = backend
-        self.order = order
-        precision = PRECISIONS[order.precision]
+        self.request = request
+        precision = PRECISIONS[request.precision]
         self.precision = precision
-        bytes_per_k = order.m * NUMBERS[precision.input].size + order.n * NUMBERS[precision.second].size
-        self.bytes = order.batch * order.k * bytes_per_k
-        self._copies = copies(backend, order, self.bytes)
-        self.on_host = operands.of_product(order)
-        self.fingerprint = operands.fingerprint(*self.on_host)
+        bytes_per_k = request.m * NUMBERS[precision.input].size + request.n * NUMBERS[precision.second].size
+        self.bytes = request.batch * request.k * bytes_per_k
+        self._copies = copies(backend, request, self.bytes)
+        self.host_operands = operands.of_product(request)
+        self.fingerprint = operands.fingerprint(*self.host_operands)
         self.setup_s = 0.0
         self._on_device: dict[tuple[int, str], list[Any]] = {}  # by side and letter
         self._in_turn: dict[str, Iterator[tuple[Any, Any]]] = {}  # by layout
@@ -71,12 +71,12 @@ class PlacedProduct:
     @cached_property
     def judge(self) -> ProductCheck | Chain:
         """Return what checks this product's results."""
-        check_type = Chain if self.order.depth > 1 else ProductCheck
-        return check_type(self.backend, self.order, *self.on_host)
+        check_type = Chain if self.request.depth > 1 else ProductCheck
+        return check_type(self.backend, self.request, *self.host_operands)
 
     def stored(self, side: int, letter: str) -> Operand:
         """Return one operand in the form in which it is stored."""
-        return self.on_host[side].transposed() if letter == "T" else self.on_host[side]
+        return self.host_operands[side].transposed() if letter == "T" else self.host_operands[side]
 
     def _side(self, side: int, letter: str) -> list[Any]:
         """Return one operand's copies on the device. They are placed when they are first asked for."""
@@ -100,7 +100,7 @@ class PlacedProduct:
         judge = self.judge
         self.pairs(layout)
         # A copy of an operand lacks its cached values, so this frees their memory.
-        self.on_host = replace(self.on_host[0]), replace(self.on_host[1])
+        self.host_operands = replace(self.host_operands[0]), replace(self.host_operands[1])
         self.setup_s += perf_counter() - start
         return judge
 
@@ -115,8 +115,8 @@ class PlacedProduct:
 class DrawnOperands:
     """These are a product's operands for a single call on new values. They follow the protocol `fresh.Drawn`."""
 
-    def __init__(self, backend: Backend, layout: str, order: Prepare) -> None:
-        self.placed = PlacedProduct(backend, order)
+    def __init__(self, backend: Backend, layout: str, request: Prepare) -> None:
+        self.placed = PlacedProduct(backend, request)
         self.layout = layout
         self.arguments: tuple[Any, ...] = self.placed.pairs(layout)[0]
 
@@ -124,4 +124,6 @@ class DrawnOperands:
         return [self.placed.stored(side, letter).values for side, letter in enumerate(self.layout)]
 
     def check_values(self, results: Sequence[Array]) -> CheckResult:
-        return ProductCheck(self.placed.backend, self.placed.order, *self.placed.on_host).check_values(results[0])
+        return ProductCheck(self.placed.backend, self.placed.request, *self.placed.host_operands).check_values(
+            results[0]
+        )

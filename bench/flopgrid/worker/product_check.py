@@ -32,15 +32,15 @@ class ProductCheck:
     A pilot, which is timed only to predict a larger product from, has no reference and is not checked.
     """
 
-    def __init__(self, backend: Backend, order: Prepare, a: Operand, b: Operand) -> None:
+    def __init__(self, backend: Backend, request: Prepare, a: Operand, b: Operand) -> None:
         self.backend = backend
-        self.order = order
-        self.precision = PRECISIONS[order.precision]
+        self.request = request
+        self.precision = PRECISIONS[request.precision]
         self.reference = None
-        if not order.pilot:
+        if not request.pilot:
             # A wrong scale of B spoils a column, which the checks of rows would hardly see.
             self.reference = ProductReference(
-                a.scaled_values(), b.scaled_values(), order.seed, columns=b.scales is not None
+                a.scaled_values(), b.scaled_values(), request.seed, columns=b.scales is not None
             )
 
     def check_values(self, values: Array) -> CheckResult:
@@ -51,12 +51,12 @@ class ProductCheck:
         # This is the gap between the output type's subnormal numbers.
         spacing = 0 if output.is_integer else output.smallest * 2.0 ** (1 - output.bits)
         try:
-            error = self.reference.check(values, precision.tolerance(self.order.k), spacing)
+            error = self.reference.check(values, precision.tolerance(self.request.k), spacing)
         except WrongResultError as wrong:
             raise WrongResultError(f"the {precision.name} product failed its check: {wrong}") from None
         if precision.float32_mode is Float32Mode.STRICT:
             return CheckResult(error)
-        return CheckResult(error, accuracy_class(error, self.order.k))
+        return CheckResult(error, accuracy_class(error, self.request.k))
 
     def run_check(self, result: Any) -> CheckResult:
         """Check a result that is still on the device: its type, its device and then its values."""

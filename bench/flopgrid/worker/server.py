@@ -85,16 +85,16 @@ class Server:
             threads=config.threads,
             cpus=self.cpus,
             frozen=CAN_FREEZE,
-            clock_ghz=clock.measure_ghz() if config.on_host else None,
+            clock_ghz=clock.measure_ghz() if config.on_cpu else None,
             source_hash=self.backend.function.source_hash if self.backend.function else "",
         )
 
-    def _workload(self, order: Prepare) -> ModuleType:
+    def _workload(self, request: Prepare) -> ModuleType:
         """Free the slots for a new job, and return the module that builds it. Refuse what the backend cannot do."""
         self._release(_PILOT_SLOT)
-        self._release(order.slot)
-        self.backend.require(PRECISIONS[order.precision])
-        workload = importlib.import_module(f"flopgrid.worker.workloads.{order.module}")
+        self._release(request.slot)
+        self.backend.require(PRECISIONS[request.precision])
+        workload = importlib.import_module(f"flopgrid.worker.workloads.{request.module}")
         if self.backend.function and not getattr(workload, "TAKES_FUNCTIONS", False):
             raise UnsupportedError("a function of your own is for products or for attention")
         self.current_precision = ""  # the workload sets its own, and may fail halfway
@@ -102,27 +102,27 @@ class Server:
 
     def stage(self, request: Stage) -> Staged:
         """Do the untimed part of the next Prepare, if its workload has one."""
-        order = Prepare(**request.order)
+        coming = Prepare(**request.prepare)
         self.staged = None
-        if stage := getattr(self._workload(order), "stage", None):
-            self.staged = stage(self.backend, order, request.with_alternatives)
+        if stage := getattr(self._workload(coming), "stage", None):
+            self.staged = stage(self.backend, coming, request.with_alternatives)
         return Staged()
 
-    def prepare(self, order: Prepare) -> Prepared:
-        """Build a job, warm it up, and hold it in the order's slot."""
+    def prepare(self, request: Prepare) -> Prepared:
+        """Build a job, warm it up, and hold it in the request's slot."""
         try:
-            job: Job = self._workload(order).prepare(self.backend, order)
+            job: Job = self._workload(request).prepare(self.backend, request)
         finally:
-            if not order.pilot:  # A pilot may come between a Stage and the Prepare that it was for.
+            if not request.pilot:  # A pilot may come between a Stage and the Prepare that it was for.
                 self.staged = None
-        self.held[order.slot] = HeldJob(job, order.precision)
-        self.current_precision = order.precision
+        self.held[request.slot] = HeldJob(job, request.precision)
+        self.current_precision = request.precision
         if job.large:
             process.release_memory(thorough=True)  # Making the operands and the checks took much of it.
         loop = job.loop
-        if order.is_repeat:
+        if request.is_repeat:
             job.first_check = None
-        elif job.awaited and not order.pilot and not loop.is_long:
+        elif job.awaited and not request.pilot and not loop.is_long:
             loop.check_wait()
         return Prepared(
             facts=job.facts,

@@ -119,7 +119,7 @@ class Loop:
     @property
     def is_long(self) -> bool:
         """Say whether this is a CPU's call that takes too long to repeat for a warm-up or a check."""
-        return self.call_s > _LONG_CALL_S and self.backend.config.on_host
+        return self.call_s > _LONG_CALL_S and self.backend.config.on_cpu
 
     def warm_up(self, compiled: bool = False) -> None:
         """Take samples until the times stop falling.

@@ -18,18 +18,18 @@ class Case:
     operation: Operation
 
     @property
-    def owner(self) -> Workload:
-        """Return the workload that the case belongs to. All imported logs share one."""
+    def workload_rules(self) -> Workload:
+        """Return the definition of the workload that `workload` names. All imported logs share one."""
         return EPOCHS if self.operation.kind == EPOCH.kind else workloads()[self.workload]
 
     @property
     def size(self) -> str:
-        return self.owner.size(self.operation)
+        return self.workload_rules.size(self.operation)
 
     @property
     def title(self) -> str:
         short = f"{self.operation.precision} {self.size}"
-        return short if self.owner.headline else f"{self.workload} {short}"
+        return short if self.workload_rules.headline else f"{self.workload} {short}"
 
     def unknown_name(self) -> str:
         """Name what this release has not heard of in a case that was read from a file, or return "" if all is known."""

@@ -45,7 +45,7 @@ class Settings(Protocol):
 class Target:
     """Holds as much of a device as decides what to ask of it."""
 
-    is_host: bool = True
+    is_cpu: bool = True
     count: int = 2  # like devices to spread work over
     native: tuple[str, ...] = ()  # the precisions that it is known to have instructions for
     side: int = 1024  # of a square product that fills the device, which is the size in its matrix of results
@@ -53,7 +53,7 @@ class Target:
     @property
     def trained_in(self) -> tuple[str, ...]:
         """Return the precisions that models usually have on it. A card from before bf16 has fp16 in its place."""
-        has_only_fp16 = not self.is_host and "fp16" in self.native and "bf16" not in self.native
+        has_only_fp16 = not self.is_cpu and "fp16" in self.native and "bf16" not in self.native
         return (BASELINE, "fp16") if has_only_fp16 else TRAINED_IN
 
 

@@ -50,8 +50,8 @@ class Candidate:
         )
 
     @property
-    def is_host(self) -> bool:
-        return self.machine is not None and self.machine.is_host
+    def is_cpu(self) -> bool:
+        return self.machine is not None and self.machine.is_cpu
 
     @property
     def has_own_price(self) -> bool:

@@ -62,7 +62,7 @@ def _expectation(entry: Entry) -> Expectation | None:
 
 def expectations(entries: list[Entry]) -> dict[Entry, Expectation]:
     """Return the expectation of each entry on an accelerator that has one."""
-    on_cards = (entry for entry in entries if not entry.result.source.machine.is_host)
+    on_cards = (entry for entry in entries if not entry.result.source.machine.is_cpu)
     return {entry: expectation for entry in on_cards if (expectation := _expectation(entry))}
 
 
@@ -72,7 +72,7 @@ def far_below(expected: dict[Entry, Expectation]) -> dict[Machine, dict[str, flo
     Only the fastest contender at each piece of work counts, since one slow framework is no fault of the machine.
     """
     slowest_first = sorted(expected, key=lambda entry: entry.speed)
-    of_fastest = {entry.contest: expected[entry] for entry in slowest_first}
+    of_fastest = {entry.contest_key: expected[entry] for entry in slowest_first}
     too_slow = [expectation for expectation in of_fastest.values() if expectation.is_far_below]
     shares: dict[Machine, dict[str, float]] = defaultdict(dict)
     for expectation in sorted(too_slow, key=lambda expectation: expectation.share):

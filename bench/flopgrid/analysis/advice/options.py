@@ -99,7 +99,7 @@ def _computed_in(question: Question, candidate: Candidate, precision: str) -> st
 
 
 def _precisions(question: Question, candidate: Candidate) -> tuple[str, ...]:
-    return question.precisions or (TRAINED_IN if candidate.is_host else (_sixteen_bits(candidate),))
+    return question.precisions or (TRAINED_IN if candidate.is_cpu else (_sixteen_bits(candidate),))
 
 
 def _each(question: Question, candidates: list[Candidate]) -> Iterator[Option]:

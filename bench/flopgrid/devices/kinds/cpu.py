@@ -70,7 +70,7 @@ class CpuKind(DeviceKind):
         noun="CPU",
         platform="the CPU",
         rank=0,
-        is_host=True,
+        is_cpu=True,
         drift=0.5,  # on a shared VM, repeats of one product have differed by 48%
         samples=3,
         fewest_rounds=2,

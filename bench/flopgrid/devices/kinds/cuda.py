@@ -144,7 +144,7 @@ class CudaKind(DeviceKind):
         noun="GPU",
         platform="CUDA",
         rank=1,
-        is_host=False,
+        is_cpu=False,
         drift=0.1,  # assumed: a card is not shared with neighbours
         samples=1,
         fewest_rounds=12,

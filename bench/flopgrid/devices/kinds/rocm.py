@@ -109,7 +109,7 @@ class RocmKind(DeviceKind):
         noun="GPU",
         platform="ROCm",
         rank=3,
-        is_host=False,
+        is_cpu=False,
         drift=0.1,  # assumed: a card is not shared with neighbours
         samples=1,
         fewest_rounds=12,

@@ -154,7 +154,7 @@ class TpuKind(DeviceKind):
         noun="TPU",
         platform="a TPU",
         rank=2,
-        is_host=False,
+        is_cpu=False,
         drift=0.1,  # assumed: a chip is not shared with neighbours
         samples=1,
         fewest_rounds=12,

@@ -1,8 +1,8 @@
 """Writes the sentences under the matrix: what to use, who wins where, what a precision gains, and faster calls.
 
-A contender is a framework with its settings, and an entry is its result for one piece of work. An outcome is how the
-contenders stand that did the same work. Its `level` entries are the leader and those that are not proven slower. The
-pick is the outcome that the answer recommends. A step is the matrix products of one unit of the user's work, such as a
+A contender is a framework with its settings, and an entry is its result for one piece of work. A contest has the
+entries that did the same work. Its front runners are the leader and those that are not proven slower. The
+pick is the contest that the answer recommends. A step is the matrix products of one unit of the user's work, such as a
 training step.
 """
 
@@ -15,7 +15,7 @@ from flopgrid.analysis.answer import Answer
 from flopgrid.analysis.compare import Comparison
 from flopgrid.analysis.cost import Choice
 from flopgrid.analysis.findings import FasterCall, LowerPrecisions, support
-from flopgrid.analysis.matrix import Entry, Outcome
+from flopgrid.analysis.matrix import Contest, Entry
 from flopgrid.analysis.proxy import ProxyCheck
 from flopgrid.analysis.results import PRODUCTS_ONLY
 from flopgrid.display.order import precisions_of
@@ -50,7 +50,7 @@ def task_title(entry: Entry) -> str:
     program = entry.result.program
     if program:
         return " of ".join(filter(None, (work.workload, program.program.name)))
-    if work.owner.headline:
+    if work.is_headline:
         return f"size {entry.item}" if entry.item and not entry.matrix_size else entry.item
     return f"{work.workload} {entry.item}".strip() if entry.result.source.machine.traits else work.workload
 
@@ -75,21 +75,22 @@ def speeds(entries: list[Entry]) -> str:
     return f"{speeds_text} ({PRODUCTS_ONLY})" if result.step else speeds_text
 
 
-def _named(outcome: Outcome) -> str:
+def _named(contest: Contest) -> str:
     """Return the contenders that may be fastest, with their precision where there was a choice of one."""
-    result = outcome.leader.result
-    has_precision = result.source.machine.traits and not result.work.owner.only_precision
-    return listed(map(_who, outcome.level), last="or") + (f" in {result.work.precision}" if has_precision else "")
+    result = contest.leader.result
+    has_precision = result.source.machine.traits and not result.work.workload_rules.only_precision
+    names = listed(map(_who, contest.front_runners), last="or")
+    return f"{names} in {result.work.precision}" if has_precision else names
 
 
-def _standing(pick: Outcome) -> str:
+def _standing(pick: Contest) -> str:
     """Return the words after the pick's speed, which say how it stands against its rivals."""
     if pick.verdict == "faster":
-        return f", {ratio(pick.lead)} as fast as {_who(pick.entries[1])}."
+        return f", {ratio(pick.lead_over_second)} as fast as {_who(pick.entries[1])}."
     if not pick.verdict:
         return "."
     text = ". It hardly matters which" if pick.is_close else ". None is proven fastest"
-    slower = [_who(entry) for entry in pick.entries if entry not in pick.level]
+    slower = [_who(entry) for entry in pick.entries if entry not in pick.front_runners]
     return text + (f"; {_are(slower)} slower." if slower else ".")
 
 
@@ -108,9 +109,9 @@ def _runner_up(
 
     `lowest` are the best and those that it is not proven to beat. `wording` has a place for the ratio of `amount`.
     """
-    best, *level = lowest
-    if level:
-        return f"{_are([choice.place for choice in level], 3)} too close to call."
+    best, *tied = lowest
+    if tied:
+        return f"{_are([choice.place for choice in tied], 3)} too close to call."
     others = [choice for choice in choices if choice is not best and amount(choice)]
     best_amount = amount(best)
     if not others or not best_amount:
@@ -134,10 +135,10 @@ def _of_machines(answer: Answer) -> Iterator[str]:
     quickest = fastest[0]
     runner_up = _runner_up(cheapest, choices, lambda choice: choice.cost, "costs {} as much")
     yield f"That costs {cost(best_buy, answer.currency)}. {runner_up}"
-    if best_buy not in fastest and quickest.entry.outcome:
+    if best_buy not in fastest and quickest.entry.leads:
         price = f", for {cost(quickest, answer.currency)}" if quickest.cost is not None else "; it has no price"
         speed = f"{times(best_buy.seconds / quickest.seconds)} that speed"
-        yield f"The fastest is {_named(quickest.entry.outcome)} on {quickest.place}: {speed}{price}."
+        yield f"The fastest is {_named(quickest.entry.leads)} on {quickest.place}: {speed}{price}."
 
 
 def _may_be(comparison: Comparison) -> str:
@@ -196,7 +197,7 @@ def _only_a_bound(answer: Answer) -> str:
 def on_servers(main: list[Entry]) -> list[str]:
     """Return the caveat of a model that was timed on an accelerator, one call at a time."""
     timed = [entry.result for entry in main if entry.speed and entry.result.is_whole_model]
-    if all(result.source.machine.is_host or result.work.operation.backward for result in timed):
+    if all(result.source.machine.is_cpu or result.work.operation.backward for result in timed):
         return []
     advise = command("advise", model="NAME", task="serve")
     return [f"A server with graphs and batching is faster than this. For an estimate of one: `{advise}`"]
@@ -215,7 +216,7 @@ def answer(finding: Answer | None) -> list[str]:
     places = {choice.entry: choice.place for choice in finding.machines.choices}
     where = f" on {places[pick.leader]}" if len(places) > 1 else ""
     lead = f"For {task}, use" if task else "Use"
-    sentences = [f"{lead} {_named(pick)}{where}: {speeds(pick.level)}{_standing(pick)}", *_of_machines(finding)]
+    sentences = [f"{lead} {_named(pick)}{where}: {speeds(pick.front_runners)}{_standing(pick)}", *_of_machines(finding)]
     if finding.share_of_products:
         sentences[0] += f" In {_who(pick.leader)}, products are {finding.share_of_products:.0%} of this step."
     if finding.exceptions:
@@ -227,10 +228,10 @@ def _where(entry: Entry) -> str:
     """Return the words that name an entry's work and precision, in a list of who wins where."""
     work = entry.result.work
     program = entry.result.program
-    if work.owner.headline:
+    if work.is_headline:
         return f"{work.precision} {entry.item}".strip()
-    if work.owner.only_precision:
-        return f"{work.workload} {work.owner.sheet or entry.item}"
+    if work.workload_rules.only_precision:
+        return f"{work.workload} {work.workload_rules.sheet or entry.item}"
     if entry.result.is_a_step and program and program.title:
         return f"{work.workload} {work.precision} of {program.title}"
     if entry.result.is_a_step or not work.has_flops:
@@ -238,29 +239,29 @@ def _where(entry: Entry) -> str:
     return f"{work.workload} {work.precision} {entry.item}"
 
 
-def _wins(outcomes: list[Outcome]) -> list[str]:
+def _wins(contests: list[Contest]) -> list[str]:
     """Return a sentence for each contender that is proven fastest somewhere, with its lead over the second."""
 
-    def place_and_lead(outcome: Outcome) -> str:
-        lead = f"{times(outcome.lead.value)} {_who(outcome.entries[1])}"
-        return f"{_where(outcome.leader)} ({lead})"
+    def place_and_lead(contest: Contest) -> str:
+        lead = f"{times(contest.lead_over_second.value)} {_who(contest.entries[1])}"
+        return f"{_where(contest.leader)} ({lead})"
 
-    proven = (outcome for outcome in outcomes if outcome.verdict == "faster")
-    by_winner = grouped(proven, lambda outcome: _who(outcome.leader))
+    proven = (contest for contest in contests if contest.verdict == "faster")
+    by_winner = grouped(proven, lambda contest: _who(contest.leader))
     return [f"{name} is fastest in {listed(map(place_and_lead, won))}." for name, won in by_winner.items()]
 
 
-def _draws(outcomes: list[Outcome]) -> Iterator[str]:
-    drawn = (outcome for outcome in outcomes if outcome.verdict in ("tie", "unclear"))
-    alike = grouped(drawn, lambda outcome: (outcome.verdict, listed(sorted(map(_who, outcome.level)))))
+def _draws(contests: list[Contest]) -> Iterator[str]:
+    drawn = (contest for contest in contests if contest.verdict in ("tie", "unclear"))
+    alike = grouped(drawn, lambda contest: (contest.verdict, listed(sorted(map(_who, contest.front_runners)))))
     for (verdict, names), draws in list(alike.items())[:_MOST_SENTENCES]:
-        places = listed(_where(outcome.leader) for outcome in draws)
+        places = listed(_where(contest.leader) for contest in draws)
         yield f"{names} tie in {places}." if verdict == "tie" else f"No clear winner between {names} in {places}."
 
 
-def contests(outcomes: list[Outcome]) -> list[str]:
+def of_contests(contests: list[Contest]) -> list[str]:
     """Return who wins and who draws where. Of several machines, each gets one paragraph."""
-    machines = grouped(outcomes, lambda outcome: outcome.leader.result.source.machine)
+    machines = grouped(contests, lambda contest: contest.leader.result.source.machine)
     paragraphs = []
     for machine, on_machine in list(machines.items())[:_MOST_MACHINES]:
         sentences = [*_wins(on_machine), *_draws(on_machine)]
@@ -300,7 +301,7 @@ def faster_calls(calls: list[FasterCall], names_machine: bool) -> Iterator[str]:
         result = call.entry.result
         work = result.work
         words = [_who(call.entry), work.precision]
-        if not work.owner.headline:
+        if not work.is_headline:
             words.append(work.workload)
         if result.program and result.program.title:
             words.append(f"of {result.program.title}")

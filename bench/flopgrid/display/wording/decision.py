@@ -13,7 +13,7 @@ from flopgrid.analysis.advice.option import Option
 from flopgrid.analysis.advice.shortlist import MOST_NAMED, Advice
 from flopgrid.analysis.answer import Answer
 from flopgrid.analysis.cost import Choice
-from flopgrid.analysis.matrix import Entry, Outcome
+from flopgrid.analysis.matrix import Contest, Entry
 from flopgrid.display.wording import advice as advice_words
 from flopgrid.display.wording import answer as answer_words
 from flopgrid.display.wording.words import counted, duration, exact_money, figure, listed, money, times
@@ -67,17 +67,17 @@ def _purpose(entry: Entry) -> str:
         return f"To {_VERBS[work.workload]} {model} ({step})"
     if known:
         return f"For the matrix products of {known.program.name or work.workload}"
-    if work.owner.headline:
+    if work.is_headline:
         return "For large matrix products" if entry.matrix_size else f"For matrix products of size {entry.item}"
     return f"For {answer_words.task_title(entry)}"
 
 
-def _how_sure(pick: Outcome) -> Iterator[str]:
-    leader, *alternatives = pick.level
+def _how_sure(pick: Contest) -> Iterator[str]:
+    leader, *alternatives = pick.front_runners
     if leader.result.source.machine.traits is None:
         yield "This is from your own logs, which flopgrid cannot verify."
     if pick.verdict == "faster":
-        lead = answer_words.ratio(pick.lead)
+        lead = answer_words.ratio(pick.lead_over_second)
         yield f"It is proven {lead} as fast as the next best, {_with_label(pick.entries[1])}."
     elif alternatives:
         names = listed(map(_with_label, alternatives), MOST_NAMED, "or")
@@ -96,9 +96,9 @@ def _other_machines(answer: Answer) -> Iterator[str]:
     if len(ranking.choices) < 2:
         return
     word = "cheap" if ranking.cheapest else "fast"
-    _, *level = ranking.cheapest or ranking.fastest
-    if level:
-        names = listed((choice.result.source.machine.name for choice in level), MOST_NAMED, "or")
+    _, *tied = ranking.cheapest or ranking.fastest
+    if tied:
+        names = listed((choice.result.source.machine.name for choice in tied), MOST_NAMED, "or")
         yield f"Another machine may be as {word}: {names}."
     elif ranking.cheapest:
         yield "No other machine with a price is as cheap."
@@ -136,7 +136,7 @@ def of_a_measurement(answer: Answer) -> Decision:
     leader = answer.pick.leader
     result = leader.result
     choice = next((choice for choice in answer.machines.choices if choice.entry is leader), None)
-    has_precision = result.source.machine.traits and not result.work.owner.only_precision
+    has_precision = result.source.machine.traits and not result.work.workload_rules.only_precision
     what = plain_name(leader) + (f" in {result.work.precision}" if has_precision else "")
     where = result.source.machine.name
     price = _price(choice, answer.currency)
@@ -157,7 +157,7 @@ def _need(advice: Advice) -> str:
     return f"To {_VERBS[advice.program.workload]} {model}{tokens}"
 
 
-def _outcome(advice: Advice, option: Option) -> str:
+def _what_it_gives(advice: Advice, option: Option) -> str:
     """Return what the rental comes to."""
     if job_cost := advice.job_cost(option):
         return f"about {figure(advice.hours(option), 2)} hours and {money(job_cost, advice.currency, 2)} in all"
@@ -203,4 +203,4 @@ def of_a_rental(advice: Advice) -> Decision:
     elif len(advice.fitting) > 1:
         support.append(f"It is clearly the {word}est of those that will do.")
     support += advice_words.least_rented(advice)
-    return Decision(f"{_need(advice)}, rent {what}{price}: {_outcome(advice, best)}.", support)
+    return Decision(f"{_need(advice)}, rent {what}{price}: {_what_it_gives(advice, best)}.", support)

@@ -30,7 +30,7 @@ def different_versions(entries: list[Entry]) -> Iterator[str]:
 def separate_runs(entries: list[Entry]) -> Iterator[str]:
     """Yield a sentence if rivals on one machine took no turns together, with what their verdicts rest on."""
     apart = []
-    for leader, *rivals in grouped(entries, lambda entry: entry.contest).values():
+    for leader, *rivals in grouped(entries, lambda entry: entry.contest_key).values():
         others = [rival.result for rival in rivals if rival.result.source.run is not leader.result.source.run]
         apart += [compare(leader.result, other) for other in others]
     if not apart:

@@ -113,10 +113,10 @@ class Attention:
     backward: bool
 
     @classmethod
-    def of(cls, order: Prepare) -> Attention:
+    def of(cls, request: Prepare) -> Attention:
         """Return the attention that the host has asked the worker to prepare."""
-        precision = PRECISIONS[order.precision]
-        other_values = [getattr(order, field.name) for field in fields(cls)[1:]]
+        precision = PRECISIONS[request.precision]
+        other_values = [getattr(request, field.name) for field in fields(cls)[1:]]
         return cls(precision, *other_values)
 
     @property
@@ -250,7 +250,7 @@ class Backend(ABC):
         An accelerator's 8-bit kernels take only NT, and for NN a compiler transposes B in every call. A CPU's libraries
         repack B, so there its layout matters only to a product with few rows.
         """
-        if self.config.on_host:
+        if self.config.on_cpu:
             return ("NN", "NT") if product.has_few_rows else ("NN",)
         return ("NT",) if NUMBERS[product.precision.second].size <= 1 else ("NN", "NT")
 

@@ -209,7 +209,7 @@ class JaxBackend(Backend):
         return getattr(jnp, dtype).dtype.type
 
     def place(self, values: Array, dtype: str) -> Tensor:
-        stored = values.astype(jnp.dtype(dtype), copy=self.config.on_host)  # a CPU's array may share NumPy's memory
+        stored = values.astype(jnp.dtype(dtype), copy=self.config.on_cpu)  # a CPU's array may share NumPy's memory
         return jax.device_put(stored, self.device).block_until_ready()
 
     def in_order(self, kernel: Kernel) -> Kernel:
@@ -248,7 +248,7 @@ class JaxBackend(Backend):
 
     def additions(self) -> Calls:
         plain = Code("a + b")
-        if not self.config.on_host:  # an accelerator's allocator keeps what is freed
+        if not self.config.on_cpu:  # an accelerator's allocator keeps what is freed
             return {"compiled": plain.wrapped("jax.jit({})", PAIR), "eager": plain}
         donating = "out = jnp.empty_like(a); f = jax.jit(lambda a, b, out: a + b, donate_argnums=2, keep_unused=True)"
         return {"compiled+out": Code("out = f(a, b, out)", donating, is_statement=True), "eager": plain}

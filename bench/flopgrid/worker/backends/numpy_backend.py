@@ -61,7 +61,7 @@ class NumpyBackend(Backend):
         if precision.input != precision.output:
             return {"eager": Code(f"np.matmul({a}, {b}, dtype=np.{precision.output})")}
         calls = {"eager": Code(f"{a} @ {b}")}
-        if self.config.on_host and not self.emulation(precision):
+        if self.config.on_cpu and not self.emulation(precision):
             calls["eager+out"] = Code(f"np.matmul({a}, {b}, out=out)", f"out = {a} @ {b}")
         return calls
 

@@ -128,7 +128,7 @@ class TfBackend(Backend):
     def switch(self, precision: Precision) -> str:
         """Turn TF32 off where it would round the operands. On a TPU the same switch picks six bf16 passes over one."""
         is_strict = precision.name == "fp32" or (precision.name == "fp16" and self.config.device == "tpu")
-        if is_strict and not self.config.on_host:
+        if is_strict and not self.config.on_cpu:
             return "tf.config.experimental.enable_tensor_float_32_execution(False)"
         return ""
 
@@ -179,7 +179,7 @@ class TfBackend(Backend):
     def peek(self, result: Tensor) -> Array:
         # A GPU's own slice of an int32 tensor first copies all of it to the host, and keeps the copy. A TPU has no
         # eager kernels at all.
-        if self.config.on_host or (self.config.device == "cuda" and (result.dtype != tf.int32 or not self.has_xla)):
+        if self.config.on_cpu or (self.config.device == "cuda" and (result.dtype != tf.int32 or not self.has_xla)):
             return super().peek(result)
         return self.peek_through_xla(result)
 
@@ -218,7 +218,7 @@ class TfBackend(Backend):
 
     def additions(self) -> Calls:
         calls = self._calls_of("tf.add", "a, b")
-        if not self.config.on_host:  # an accelerator's allocator keeps what is freed
+        if not self.config.on_cpu:  # an accelerator's allocator keeps what is freed
             return calls
         # The function returns one element, because returning the whole variable would copy it.
         assigning = _COMPILERS["xla"].format("lambda a, b: out.assign(a + b)[0, 0]")

@@ -135,7 +135,7 @@ class TorchBackend(Backend):
         return placed
 
     def overwrite(self, tensor: Tensor, values: Array, dtype: str) -> Tensor:
-        if not (self.gpu or self.config.on_host):  # a TPU's lazy tensors would compile the copy
+        if not (self.gpu or self.config.on_cpu):  # a TPU's lazy tensors would compile the copy
             return self.place(values, dtype)
         # A write through `data` does not raise the tensor's version counter.
         tensor.data.copy_(torch.from_numpy(values).to(tensor.dtype))
@@ -186,7 +186,7 @@ class TorchBackend(Backend):
     def layouts(self, product: Product) -> tuple[str, ...]:
         if product.precision.scaling:
             return ("NT",)
-        if self.config.on_host and not self._has_blas(product):
+        if self.config.on_cpu and not self._has_blas(product):
             # The fallbacks for precisions that a CPU lacks have a vectorised loop only for NT.
             return ("NN", "NT")
         return super().layouts(product)
@@ -229,7 +229,7 @@ class TorchBackend(Backend):
 
     def fp8(self, product: Product) -> Code:
         """Return the plain call for fp8, with scales of one, or raise UnsupportedError."""
-        if self.config.on_host and not torch._C._dispatch_has_kernel_for_dispatch_key("aten::_scaled_mm", "CPU"):
+        if self.config.on_cpu and not torch._C._dispatch_has_kernel_for_dispatch_key("aten::_scaled_mm", "CPU"):
             raise UnsupportedError(f"torch {torch.__version__} has no fp8 product on the CPU")
         if self.gpu:
             self.require_alignment(product, 16)
@@ -247,7 +247,7 @@ class TorchBackend(Backend):
                 raise UnsupportedError("on a GPU, torch's int8 product needs M above 16")
             if 0 < self.config.capability < 7.5:
                 raise UnsupportedError("torch's int8 product needs int8 tensor cores (compute capability 7.5)")
-        elif self.config.on_host and _RELEASE <= (2, 4) and _int8_saturates():
+        elif self.config.on_cpu and _RELEASE <= (2, 4) and _int8_saturates():
             raise UnsupportedError(f"torch {torch.__version__} has no exact int8 product on a CPU without VNNI")
         return Code(f"torch._int_mm({', '.join(product.views)})")
 
@@ -287,7 +287,7 @@ class TorchBackend(Backend):
 
     def attention_kernel(self, shape: Attention, call: str, arguments: tuple[Tensor, ...]) -> str:
         """Ask torch which kernel it picks, unless the call's name, like "eager+flash", already says so."""
-        if call in ("eager", "compiled") and (self.gpu or self.config.on_host):
+        if call in ("eager", "compiled") and (self.gpu or self.config.on_cpu):
             leaves = (tensor.detach().requires_grad_(shape.backward) for tensor in arguments[:3])
             with contextlib.suppress(AttributeError, IndexError, TypeError):  # `_fused_sdp_choice` is not public.
                 choose = self.function_of(_sdpa(shape, "torch._fused_sdp_choice"), ("q", "k", "v"))

@@ -24,11 +24,11 @@ Node = Any
 class Weights:
     """These are the weight matrices of one export. Each is made when it is asked for."""
 
-    def __init__(self, export: OnnxExport, shapes: dict[str, list[int]], order: Prepare) -> None:
+    def __init__(self, export: OnnxExport, shapes: dict[str, list[int]], request: Prepare) -> None:
         self.fan_ins = export.fan_ins
         self.shapes = shapes
-        self.seed = order.seed
-        self.are_quantised = PRECISIONS[order.precision].has_integer_weights
+        self.seed = request.seed
+        self.are_quantised = PRECISIONS[request.precision].has_integer_weights
 
     def matrix(self, name: str) -> Array:
         return values.weights(name, self.shapes[name], self.fan_ins[name], self.seed, self.are_quantised)
@@ -83,14 +83,14 @@ def _quantise_layers(backend: EngineBackend, graph: Graph, weights: Weights, pre
     graph.drop_unused("Transpose")
 
 
-def subject(backend: EngineBackend, order: Prepare, recipe: Recipe) -> Subject:
-    """Load the order's export into the engine, and return its step with seeded inputs."""
-    precision = PRECISIONS[order.precision]
+def subject(backend: EngineBackend, request: Prepare, recipe: Recipe) -> Subject:
+    """Load the request's export into the engine, and return its step with seeded inputs."""
+    precision = PRECISIONS[request.precision]
     backend.in_mode({MODE: None})  # This raises if the contender asks for any mode but the engine's only one.
-    export = OnnxExport.from_json(order.export)
+    export = OnnxExport.from_json(request.export)
     with new_graph(base64.b64decode(export.graph)) as graph:
         shapes = graph.input_shapes()
-        weights = Weights(export, shapes, order)
+        weights = Weights(export, shapes, request)
         if weights.are_quantised:
             _quantise_layers(backend, graph, weights, precision)
         graph.make_constant(list(export.fan_ins), weights.matrix)
@@ -100,9 +100,9 @@ def subject(backend: EngineBackend, order: Prepare, recipe: Recipe) -> Subject:
         if name in export.fan_ins:  # It is a weight matrix, which is now a constant.
             continue
         if name in recipe.tokens:
-            inputs[name] = values.tokens(name, shapes[name], recipe.vocabulary, order.seed)
+            inputs[name] = values.tokens(name, shapes[name], recipe.vocabulary, request.seed)
         else:
-            inputs[name] = values.activations(name, shapes[name], order.seed)
+            inputs[name] = values.activations(name, shapes[name], request.seed)
     if weights.are_quantised:
         expected = export.expected_if_quantised
         types = f"{precision.second} weights in the linear layers, float32 elsewhere"

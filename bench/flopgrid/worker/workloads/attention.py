@@ -54,35 +54,35 @@ class Rows(NamedTuple):
     typical_sizes: Array  # A row's entries are about this large unless its sums cancel.
 
 
-def _top_score(order: Prepare) -> float:
+def _top_score(request: Prepare) -> float:
     """Return the score with which one key matters about as much as all the other, random ones."""
-    return 1 + math.log(order.n) / 2
+    return 1 + math.log(request.n) / 2
 
 
-def allowance(name: str, order: Prepare) -> float:
+def allowance(name: str, request: Prepare) -> float:
     """Return the relative error that attention may have in the precision of this name.
 
     Each product errs as its tolerance says, and independently. An error in a score is a relative one in its weight, and
     grows with the score.
     """
     precision = PRECISIONS[name]
-    errors = [max(2, _top_score(order)) * precision.tolerance(order.k), precision.tolerance(order.n)]
-    if order.backward:
-        errors += [precision.tolerance(order.value_width), precision.tolerance(order.m * order.query_heads)]
+    errors = [max(2, _top_score(request)) * precision.tolerance(request.k), precision.tolerance(request.n)]
+    if request.backward:
+        errors += [precision.tolerance(request.value_width), precision.tolerance(request.m * request.query_heads)]
     return math.hypot(*errors, _EXPONENTIAL * 2.0 ** -NUMBERS[precision.accumulate].bits)
 
 
-def draw(order: Prepare) -> list[Array]:
+def draw(request: Prepare) -> list[Array]:
     """Draw q, k, v and, with gradients, the result's gradient. Each is batch × heads × length × width."""
-    dtype = PRECISIONS[order.precision].input
+    dtype = PRECISIONS[request.precision].input
     shapes = [
-        (order.batch, order.query_heads, order.m, order.k),
-        (order.batch, order.key_heads, order.n, order.k),
-        (order.batch, order.key_heads, order.n, order.value_width),
+        (request.batch, request.query_heads, request.m, request.k),
+        (request.batch, request.key_heads, request.n, request.k),
+        (request.batch, request.key_heads, request.n, request.value_width),
     ]
-    if order.backward:
-        shapes.append((order.batch, order.query_heads, order.m, order.value_width))
-    return [operands.generate(shape, dtype, order.seed, stream) for stream, shape in enumerate(shapes)]
+    if request.backward:
+        shapes.append((request.batch, request.query_heads, request.m, request.value_width))
+    return [operands.generate(shape, dtype, request.seed, stream) for stream, shape in enumerate(shapes)]
 
 
 def _sampled(count: int, most: int, random: np.random.Generator) -> Array:
@@ -96,10 +96,10 @@ class _KeyHead:
     `number` counts the key heads through all the sequences of the batch.
     """
 
-    def __init__(self, order: Prepare, arrays: list[Array], number: int) -> None:
-        self.shape = Attention.of(order)
+    def __init__(self, request: Prepare, arrays: list[Array], number: int) -> None:
+        self.shape = Attention.of(request)
         group = self.shape.group
-        sequence, head = divmod(number, order.key_heads)
+        sequence, head = divmod(number, request.key_heads)
         self.index = sequence, head
         self.heads = [(sequence, head * group + offset) for offset in range(group)]
         self.k = arrays[1][self.index].astype(np.float64)
@@ -107,8 +107,10 @@ class _KeyHead:
         # These two hold all heads. Without gradients there is no g, and `self.g` is not read.
         self.q = arrays[0]
         self.g = arrays[-1]
-        self.spread = math.sqrt(order.value_width / order.k)  # A gradient of q or k is this many times as large as v's.
-        self.random = np.random.default_rng([order.seed, 5, number])
+        self.spread = math.sqrt(
+            request.value_width / request.k
+        )  # A gradient of q or k is this many times as large as v's.
+        self.random = np.random.default_rng([request.seed, 5, number])
 
     def _weights(self, q: Array, rows: Array) -> Array:
         """Return the softmax weights of the queries `q`, whose numbers are `rows`, up to the last key that any sees."""
@@ -171,24 +173,24 @@ class _KeyHead:
 class AttentionReference:
     """A reference holds sampled rows of every result, in float64, and none of the operands."""
 
-    def __init__(self, order: Prepare, arrays: list[Array]) -> None:
-        self.order = order
-        self.shapes = [(*arrays[0].shape[:-1], order.value_width)]  # There is one for each result.
-        if order.backward:
+    def __init__(self, request: Prepare, arrays: list[Array]) -> None:
+        self.request = request
+        self.shapes = [(*arrays[0].shape[:-1], request.value_width)]  # There is one for each result.
+        if request.backward:
             self.shapes += [array.shape for array in arrays[:3]]
-        random = np.random.default_rng([order.seed, 6])
-        group = order.query_heads // order.key_heads
-        sampled_heads = _sampled(order.batch * order.key_heads, max(1, _ROWS // group), random)
+        random = np.random.default_rng([request.seed, 6])
+        group = request.query_heads // request.key_heads
+        sampled_heads = _sampled(request.batch * request.key_heads, max(1, _ROWS // group), random)
         key_heads = random.permutation(sampled_heads).tolist()
         with_key_gradients = []
-        if order.backward:
-            scores_of_a_key_head = group * order.m * order.n
+        if request.backward:
+            scores_of_a_key_head = group * request.m * request.n
             with_key_gradients = key_heads[: max(1, _MOST_SCORES // scores_of_a_key_head)]
         rows_of_a_head = max(_FEWEST_ROWS, _ROWS // (group * len(key_heads)))
         self.rows: list[Rows] = []
 
         def add(number: int) -> None:
-            head = _KeyHead(order, arrays, number)
+            head = _KeyHead(request, arrays, number)
             self.rows.extend(head.of_queries(rows_of_a_head))
             if number in with_key_gradients:
                 self.rows.extend(head.of_keys())
@@ -204,7 +206,7 @@ class AttentionReference:
             raise WrongResultError(f"the {_RESULTS[which]} has shape {values.shape}, not {self.shapes[which]}")
         if not all(np.isfinite(sequence).all() for sequence in values):
             raise WrongResultError(f"the {_RESULTS[which]} contains NaN or infinity")
-        number = NUMBERS[PRECISIONS[self.order.precision].output]
+        number = NUMBERS[PRECISIONS[self.request.precision].output]
         errors = []
         for rows in self.rows:
             if rows.which != which:
@@ -217,9 +219,9 @@ class AttentionReference:
 
     def check_values(self, results: Sequence[Array]) -> CheckResult:
         """Check a call's results and return the largest of their errors, or raise WrongResultError."""
-        name = self.order.precision
+        name = self.request.precision
         worst = 0.0
-        allowed = allowance(name, self.order)
+        allowed = allowance(name, self.request)
         for which, values in enumerate(results):
             errors = self._errors(which, values)
             error = math.sqrt(np.square(errors).mean())
@@ -232,7 +234,7 @@ class AttentionReference:
         if PRECISIONS[name].float32_mode is Float32Mode.STRICT:
             return CheckResult(worst)
         for accuracy in ("fp32", "tf32"):
-            if worst <= allowance(accuracy, self.order):
+            if worst <= allowance(accuracy, self.request):
                 return CheckResult(worst, accuracy)
         return CheckResult(worst, "bf16")
 
@@ -240,15 +242,15 @@ class AttentionReference:
 class PlacedAttention:
     """This holds attention's operands on the device, and checks results. All calls of the same work share it."""
 
-    def __init__(self, backend: Backend, order: Prepare) -> None:
+    def __init__(self, backend: Backend, request: Prepare) -> None:
         start = perf_counter()
-        arrays = draw(order)
+        arrays = draw(request)
         self.backend = backend
-        self.order = order
-        self.dtype = PRECISIONS[order.precision].input
+        self.request = request
+        self.dtype = PRECISIONS[request.precision].input
         self.fingerprint = operands.fingerprint(*(Operand.of(array[0, 0, :_ROWS], self.dtype) for array in arrays))
         total_bytes = sum(array.size for array in arrays) * NUMBERS[self.dtype].size
-        query_copies, key_copies = copies(backend, order, total_bytes)
+        query_copies, key_copies = copies(backend, request, total_bytes)
         counts = query_copies, key_copies, key_copies, query_copies  # These are for q, k, v and g.
         placed = []
         for values, count in zip(map(self._turned, arrays), counts):  # noqa: B905
@@ -266,11 +268,11 @@ class PlacedAttention:
 
     def given(self) -> list[Array]:
         """Return the operands' values as the backend was given them. They are drawn again, not kept."""
-        return list(map(self._turned, draw(self.order)))
+        return list(map(self._turned, draw(self.request)))
 
     @cached_property
     def reference(self) -> AttentionReference:
-        return AttentionReference(self.order, draw(self.order))
+        return AttentionReference(self.request, draw(self.request))
 
     def check_values(self, results: Sequence[Array]) -> CheckResult:
         """Check results that were fetched to the host, with their axes in the backend's order."""
@@ -278,9 +280,9 @@ class PlacedAttention:
 
     def probe(self, call: Kernel) -> None:
         """Check the call on operands that expose one wrong key, which random ones hide."""
-        shape = Attention.of(self.order)
+        shape = Attention.of(self.request)
         for make in PROBES:
-            probe = make(shape, self.order.seed)
+            probe = make(shape, self.request.seed)
             given = probe.operands()[: len(shape.names)]
             placed = (self.backend.place(np.array(self._turned(array), order="C"), self.dtype) for array in given)
             result = call(*placed)
@@ -304,38 +306,38 @@ def _calls(backend: Backend, shape: Attention, is_own: bool) -> dict[str, tuple[
     return {name: (joined(switch, code.line), backend.attention_function(shape, code)) for name, code in calls.items()}
 
 
-def prepare(backend: Backend, order: Prepare) -> Job:
-    """Build and warm up the attention call that the order asks for."""
-    shape = Attention.of(order)
-    is_own = own_function.stands_in(backend, order)
+def prepare(backend: Backend, request: Prepare) -> Job:
+    """Build and warm up the attention call that the request asks for."""
+    shape = Attention.of(request)
+    is_own = own_function.stands_in(backend, request)
     calls = _calls(backend, shape, is_own)
-    name = chosen(order, list(calls))
+    name = chosen(request, list(calls))
     line, call = calls.pop(name)
     backend.set_precision(shape.precision)
-    placed = PlacedAttention(backend, order) if is_own else shared(PlacedAttention, backend, order)
-    with declining(backend, order):
+    placed = PlacedAttention(backend, request) if is_own else shared(PlacedAttention, backend, request)
+    with declining(backend, request):
         if is_own:
             loop = own_function.loop(backend, call, placed.copies)
         else:
             loop = Loop(backend, call, placed.copies, in_turn=placed.in_turn)
         loop.warm_up(compiled=not name.startswith("eager"))
-    fresh = FreshCalls(loop, order, partial(PlacedAttention, backend), is_own) if order.new_values else None
+    fresh = FreshCalls(loop, request, partial(PlacedAttention, backend), is_own) if request.new_values else None
 
     def check() -> CheckResult:
         return fresh.check_result if fresh else placed.run_check(loop.result)
 
     def first_check() -> CheckResult:
         if fresh:
-            fresh.sample(order.seed)
+            fresh.sample(request.seed)
         check_result = check()
         placed.probe(loop.call)
         if KeptResultCheck.is_needed(loop):
             # The last result is linear in the last operand, so it must follow that one.
             last = Operand.of(placed.given()[-1], placed.dtype)
-            KeptResultCheck(backend, loop, shape.precision, last, order.seed, position=len(shape.names) - 1).run()
+            KeptResultCheck(backend, loop, shape.precision, last, request.seed, position=len(shape.names) - 1).run()
         return check_result
 
-    alternatives = {} if order.variant else {other: other_line for other, (other_line, _) in calls.items()}
+    alternatives = {} if request.variant else {other: other_line for other, (other_line, _) in calls.items()}
     fingerprint = "" if fresh else placed.fingerprint
     facts = Facts(name, line, alternatives, placed.setup_s, fingerprint, new_values=bool(fresh))
     if not is_own:
@@ -343,4 +345,4 @@ def prepare(backend: Backend, order: Prepare) -> Job:
         emulation = backend.attention_emulation(shape, kernel)
         facts = replace(facts, kernel=kernel, emulation=emulation, types=backend.held_types(shape.precision))
     is_compiled = not name.startswith(("eager", "function"))
-    return Job(loop, check, facts, is_compiled, first_check=None if order.pilot else first_check, fresh=fresh)
+    return Job(loop, check, facts, is_compiled, first_check=None if request.pilot else first_check, fresh=fresh)

@@ -37,41 +37,41 @@ def _repeats(array: Array, period: Array) -> bool:
     return all(np.array_equal(flat[start : start + _PERIOD], period[: flat.size - start]) for start in starts)
 
 
-def prepare(backend: Backend, order: Prepare) -> Job:
-    """Build and warm up the call for the order's kind: "memory", "to_device" or "from_device"."""
-    backend.set_precision(PRECISIONS[order.precision])
+def prepare(backend: Backend, request: Prepare) -> Job:
+    """Build and warm up the call for the request's kind: "memory", "to_device" or "from_device"."""
+    backend.set_precision(PRECISIONS[request.precision])
     start = perf_counter()
-    on_host = np.empty((order.m, order.n), np.float32)
-    a = operands.generate((_PERIOD,), "float32", order.seed, 0)
-    b = operands.generate((_PERIOD,), "float32", order.seed, 1)
+    host_array = np.empty((request.m, request.n), np.float32)
+    a = operands.generate((_PERIOD,), "float32", request.seed, 0)
+    b = operands.generate((_PERIOD,), "float32", request.seed, 1)
     arguments: tuple[Any, ...]
     expected = a
     name = "eager"
     line = ""
-    if order.kind == "memory":
+    if request.kind == "memory":
         expected = a + b
-        arguments = tuple(backend.place(_fill(on_host, period), "float32") for period in (a, b))
+        arguments = tuple(backend.place(_fill(host_array, period), "float32") for period in (a, b))
         name, code = next(iter(backend.in_mode(backend.additions()).items()))
         kernel = backend.function_of(code)
         line = code.line
-    elif order.kind == "to_device":
+    elif request.kind == "to_device":
         kernel = backend.upload
-        arguments = (_fill(on_host, a),)
+        arguments = (_fill(host_array, a),)
     else:
         kernel = backend.download
-        arguments = (backend.place(_fill(on_host, a), "float32"),)
+        arguments = (backend.place(_fill(host_array, a), "float32"),)
     facts = Facts(name, line, setup_s=perf_counter() - start)
     loop = Loop(backend, kernel, [arguments])
     loop.warm_up(compiled=True)
 
     def check() -> CheckResult:
         result = loop.result
-        if order.kind != "from_device":
+        if request.kind != "from_device":
             read_back(backend, result, "float32")
             result = backend.fetch(result)
-        if result.shape != (order.m, order.n) or not _repeats(result, expected):
+        if result.shape != (request.m, request.n) or not _repeats(result, expected):
             raise WrongResultError("the data did not arrive intact")
         return CheckResult(rel_error=0.0)
 
     is_compiled = not name.startswith("eager")
-    return Job(loop, check, facts, is_compiled, first_check=check, awaited=order.kind != "from_device")
+    return Job(loop, check, facts, is_compiled, first_check=check, awaited=request.kind != "from_device")

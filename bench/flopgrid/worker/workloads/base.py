@@ -1,6 +1,6 @@
-"""Defines the job that a workload builds from the host's order, and the refusals that the workloads share.
+"""Defines the job that a workload builds from the host's request, and the refusals that the workloads share.
 
-An order asks for the plain call, which is what the framework's documentation has you write, or names an alternative to
+A request asks for the plain call, which is what the framework's documentation has you write, or names an alternative to
 it as its `variant`.
 """
 
@@ -37,23 +37,23 @@ class Job:
     fresh: FreshCalls | None = None  # If it is set, it takes the samples in place of the loop.
 
 
-def refuse_new_values(backend: Backend, order: Prepare) -> None:
+def refuse_new_values(backend: Backend, request: Prepare) -> None:
     """Raise UnsupportedError if every call needs new operands, and the backend builds B into its graph."""
-    if backend.bakes_weights and order.new_values:
+    if backend.bakes_weights and request.new_values:
         raise UnsupportedError(
             f"a race with a function has a new B in each call, and in {backend.name} B is a constant"
         )
 
 
-def chosen(order: Prepare, names: Sequence[str]) -> str:
-    """Return the name of the call that the order asks for. The first of `names` is the plain call's."""
-    if order.variant not in ("", *names):
-        raise UnsupportedError(f"this {order.kind} has no call named {order.variant}")
-    return order.variant or names[0]
+def chosen(request: Prepare, names: Sequence[str]) -> str:
+    """Return the name of the call that the request asks for. The first of `names` is the plain call's."""
+    if request.variant not in ("", *names):
+        raise UnsupportedError(f"this {request.kind} has no call named {request.variant}")
+    return request.variant or names[0]
 
 
 @contextmanager
-def declining(backend: Backend, order: Prepare) -> Iterator[None]:
+def declining(backend: Backend, request: Prepare) -> Iterator[None]:
     """Turn the errors by which a framework declines a call into UnsupportedError.
 
     An alternative that raises any error is only dropped, unless the error may have spoilt a device's context.
@@ -64,7 +64,7 @@ def declining(backend: Backend, order: Prepare) -> Iterator[None]:
         if _XLA_HAS_NO_KERNEL in str(error):
             raise UnsupportedError(f"XLA cannot compile this shape here: {one_line(error)}") from error
         was_not_launched = isinstance(error, (NotImplementedError, ValueError)) or "No available kernel" in str(error)
-        is_harmless = backend.config.on_host or was_not_launched
-        if order.variant and is_harmless and not isinstance(error, NoSpeedError):
+        is_harmless = backend.config.on_cpu or was_not_launched
+        if request.variant and is_harmless and not isinstance(error, NoSpeedError):
             raise UnsupportedError(one_line(error)) from error
         raise

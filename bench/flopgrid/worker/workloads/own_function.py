@@ -20,18 +20,18 @@ def _name(backend: Backend) -> str:
     return backend.config.function.rpartition(":")[2]
 
 
-def stands_in(backend: Backend, order: Prepare) -> bool:
+def stands_in(backend: Backend, request: Prepare) -> bool:
     """Say whether the user's function makes this call. Raise UnsupportedError if the work has no use for it.
 
     A step is the products and the attention of one pass of a model. Where the function computes a part of a step, the
     framework makes the step's other calls.
     """
-    if backend.function is None or order.as_framework:
+    if backend.function is None or request.as_framework:
         return False
     kind = backend.function.kind
-    if order.kind == kind:
+    if request.kind == kind:
         return True
-    if kind in order.step_kinds.split():
+    if kind in request.step_kinds.split():
         return False
     if backend.config.function_kind:
         raise UnsupportedError(f'the function has `kind = "{kind}"`, and this work has no {kind}')

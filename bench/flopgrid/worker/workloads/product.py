@@ -61,9 +61,9 @@ class Variant:
         return f"{self.kernel_name}{'+graph' if self.replayed else ''}, {self.layout}"
 
 
-def _in_layout(backend: Backend, order: Prepare, product: Product) -> list[Variant]:
+def _in_layout(backend: Backend, request: Prepare, product: Product) -> list[Variant]:
     """Return the variants in the product's layout. A user's function is the only one where it stands in."""
-    if own_function.stands_in(backend, order):
+    if own_function.stands_in(backend, request):
         return [Variant("function", product.layout, *own_function.product(backend, product))]
     kernels = backend.kernels(product)
     switch = backend.switch(product.precision)
@@ -71,17 +71,17 @@ def _in_layout(backend: Backend, order: Prepare, product: Product) -> list[Varia
     return [Variant(name, product.layout, joined(switch, code.line), kernels[name]) for name, code in calls.items()]
 
 
-def _variants(backend: Backend, order: Prepare) -> list[Variant]:
+def _variants(backend: Backend, request: Prepare) -> list[Variant]:
     """Return the plain call, and then its alternatives.
 
     Those are the other calls in its layout, the first call in each other layout, and its replay from a graph.
     """
-    product = Product(PRECISIONS[order.precision], order.m, order.n, order.k, order.batch)
-    layout, *other_layouts = (order.layout,) if order.layout else backend.layouts(product)
-    plain, *alternatives = _in_layout(backend, order, replace(product, layout=layout))
+    product = Product(PRECISIONS[request.precision], request.m, request.n, request.k, request.batch)
+    layout, *other_layouts = (request.layout,) if request.layout else backend.layouts(product)
+    plain, *alternatives = _in_layout(backend, request, replace(product, layout=layout))
     for other_layout in other_layouts:
-        alternatives += _in_layout(backend, order, replace(product, layout=other_layout))[:1]
-    if backend.can_record and plain.kernel_name == "eager" and order.depth == 1 and not order.new_values:
+        alternatives += _in_layout(backend, request, replace(product, layout=other_layout))[:1]
+    if backend.can_record and plain.kernel_name == "eager" and request.depth == 1 and not request.new_values:
         alternatives.append(replace(plain, line=f"{plain.line}  # replayed from a CUDA graph", replayed=True))
     return [plain, *alternatives]
 
@@ -99,11 +99,11 @@ def _empty_call_s(backend: Backend, kernel_name: str, layout: str) -> float | No
     return None
 
 
-def _proofs_on_more_operands(backend: Backend, order: Prepare, variant: Variant) -> Iterator[CheckResult]:
+def _proofs_on_more_operands(backend: Backend, request: Prepare, variant: Variant) -> Iterator[CheckResult]:
     """Check a small product on further operands, since one with few entries can be near enough by luck."""
-    sets = min(_MOST_SETS, math.ceil(_ENOUGH_ENTRIES / (order.m * order.n * order.batch)))
-    for seed in range(order.seed + 1, order.seed + sets):
-        other = PlacedProduct(backend, replace(order, seed=seed, depth=1, copies_of_b=1))
+    sets = min(_MOST_SETS, math.ceil(_ENOUGH_ENTRIES / (request.m * request.n * request.batch)))
+    for seed in range(request.seed + 1, request.seed + sets):
+        other = PlacedProduct(backend, replace(request, seed=seed, depth=1, copies_of_b=1))
         result = variant.kernel(*other.pairs(variant.layout)[0])
         backend.wait(result)
         yield other.judge.run_check(result)
@@ -116,13 +116,13 @@ def _ragged(side: int) -> int:
     return side | 1
 
 
-def _check_ragged_shape(backend: Backend, order: Prepare, variant: Variant) -> None:
+def _check_ragged_shape(backend: Backend, request: Prepare, variant: Variant) -> None:
     """Check a user's function on a shape with odd sides. It may decline that shape by raising any error.
 
     A partial last tile is often a kernel's weak spot, and round sizes have none.
     """
-    m, n, k = map(_ragged, (order.m, order.n, order.k))
-    ragged = PlacedProduct(backend, replace(order, m=m, n=n, k=k, batch=min(order.batch, 3), copies_of_b=1))
+    m, n, k = map(_ragged, (request.m, request.n, request.k))
+    ragged = PlacedProduct(backend, replace(request, m=m, n=n, k=k, batch=min(request.batch, 3), copies_of_b=1))
     print(f"Checking the function at the ragged shape {m}x{n}x{k}", file=sys.stderr)  # in case it crashes there
     try:
         result = variant.kernel(*ragged.pairs(variant.layout)[0])
@@ -145,7 +145,7 @@ def _loop(backend: Backend, variant: Variant, placed: PlacedProduct) -> Loop:
     if isinstance(judge, Chain):
         loop = Loop(backend, judge.of(variant.kernel), pairs)
         # It gets copies of the operands, so that the values which it makes are not cached in `placed`.
-        judge.follow(variant.kernel, pairs[0], *map(replace, placed.on_host))
+        judge.follow(variant.kernel, pairs[0], *map(replace, placed.host_operands))
         return loop
     if variant.is_own:
         return own_function.loop(backend, variant.kernel, pairs)
@@ -158,70 +158,70 @@ def _loop(backend: Backend, variant: Variant, placed: PlacedProduct) -> Loop:
     return Loop(backend, variant.kernel, pairs, in_turn=placed.in_turn(variant.layout))
 
 
-def _job(backend: Backend, order: Prepare, variant: Variant, placed: PlacedProduct, facts: Facts) -> Job:
+def _job(backend: Backend, request: Prepare, variant: Variant, placed: PlacedProduct, facts: Facts) -> Job:
     """Place the operands, warm the variant up, and return it with its checks."""
     placed.set_up(variant.layout)
     loop = _loop(backend, variant, placed)
     is_compiled = not variant.kernel_name.startswith(("eager", "function"))
     loop.warm_up(is_compiled or variant.is_own)
     draw = partial(DrawnOperands, backend, variant.layout)
-    fresh = FreshCalls(loop, order, draw, variant.is_own) if order.new_values and order.depth == 1 else None
+    fresh = FreshCalls(loop, request, draw, variant.is_own) if request.new_values and request.depth == 1 else None
 
     def check() -> CheckResult:
         return fresh.check_result if fresh else placed.judge.run_check(loop.result)
 
     def first_check() -> CheckResult:
         if fresh:
-            fresh.sample(order.seed)
+            fresh.sample(request.seed)
         check_result = check()
         if kept_result_check:
             kept_result_check.run()
-        require_tf32_used(placed.precision, [check_result, *_proofs_on_more_operands(backend, order, variant)])
+        require_tf32_used(placed.precision, [check_result, *_proofs_on_more_operands(backend, request, variant)])
         if variant.is_own:
-            _check_ragged_shape(backend, order, variant)
+            _check_ragged_shape(backend, request, variant)
         return check_result
 
     kept_result_check = None
     if KeptResultCheck.is_needed(loop) and not variant.replayed:
         a = placed.stored(0, variant.layout[0])
-        kept_result_check = KeptResultCheck(backend, loop, placed.precision, a, order.seed)
+        kept_result_check = KeptResultCheck(backend, loop, placed.precision, a, request.seed)
     facts = replace(facts, setup_s=placed.setup_s, operands="" if fresh else placed.fingerprint, new_values=bool(fresh))
-    is_large = placed.bytes * max(1, order.copies_of_b) > _LARGE_BYTES
-    return Job(loop, check, facts, is_compiled, is_large, None if order.pilot else first_check, fresh=fresh)
+    is_large = placed.bytes * max(1, request.copies_of_b) > _LARGE_BYTES
+    return Job(loop, check, facts, is_compiled, is_large, None if request.pilot else first_check, fresh=fresh)
 
 
-def stage(backend: Backend, order: Prepare, with_alternatives: bool) -> PlacedProduct | None:
+def stage(backend: Backend, request: Prepare, with_alternatives: bool) -> PlacedProduct | None:
     """Set up the operands ahead of `prepare`, which finds them for as long as the caller keeps what is returned."""
-    if backend.function or order.depth > 1:
+    if backend.function or request.depth > 1:
         return None
-    variants = _variants(backend, order)
-    placed = shared(PlacedProduct, backend, order)
+    variants = _variants(backend, request)
+    placed = shared(PlacedProduct, backend, request)
     backend.set_precision(placed.precision)
     for variant in variants if with_alternatives else variants[:1]:
         placed.set_up(variant.layout)
     return placed
 
 
-def prepare(backend: Backend, order: Prepare) -> Job:
-    """Build and warm up the variant that the order asks for. The plain call's job also lists the alternatives."""
-    precision = PRECISIONS[order.precision]
-    if backend.function and order.depth > 1:
+def prepare(backend: Backend, request: Prepare) -> Job:
+    """Build and warm up the variant that the request asks for. The plain call's job also lists the alternatives."""
+    precision = PRECISIONS[request.precision]
+    if backend.function and request.depth > 1:
         raise UnsupportedError("a chain tries a precision, and takes no function of your own")
-    refuse_new_values(backend, order)
-    variants = _variants(backend, order)
+    refuse_new_values(backend, request)
+    variants = _variants(backend, request)
     names = [variant.name for variant in variants]
-    variant = variants[names.index(chosen(order, names))]
+    variant = variants[names.index(chosen(request, names))]
     backend.set_precision(precision)
     emulation = "" if variant.is_own else backend.emulation(precision)
     facts = Facts(variant.name, variant.line, types=backend.held_types(precision), emulation=emulation)
-    is_first_plain_call = not order.variant and not order.is_repeat
+    is_first_plain_call = not request.variant and not request.is_repeat
     if is_first_plain_call and not variant.is_own:
         facts = replace(facts, empty_call_s=_empty_call_s(backend, variant.kernel_name, variant.layout))
     # These cannot share operands: a user's function may spoil them, and a chain keeps the end that one call reached.
-    is_private = variant.is_own or order.depth > 1
-    placed = PlacedProduct(backend, order) if is_private else shared(PlacedProduct, backend, order)
-    with declining(backend, order):
-        job = _job(backend, order, variant, placed, facts)
+    is_private = variant.is_own or request.depth > 1
+    placed = PlacedProduct(backend, request) if is_private else shared(PlacedProduct, backend, request)
+    with declining(backend, request):
+        job = _job(backend, request, variant, placed, facts)
     if is_first_plain_call:
         is_short = job.loop.least_s < replay.LONGEST_CALL_S
         offered = {other.name: other.line for other in variants[1:] if is_short or not other.replayed}

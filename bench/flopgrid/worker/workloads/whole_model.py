@@ -39,27 +39,27 @@ def _require_transformers() -> None:
         raise UnsupportedError(f"transformers {version} needs a newer torch")
 
 
-def _subject(backend: Backend, order: Prepare) -> Subject:
+def _subject(backend: Backend, request: Prepare) -> Subject:
     """Build the model's step for this backend. A backend that bakes weights into a graph is an inference engine."""
     if not backend.bakes_weights:
         _require_transformers()
     module_name = "in_engine" if backend.bakes_weights else "in_torch"
     maker = importlib.import_module(f"flopgrid.worker.models.{module_name}")
     start = perf_counter()
-    subject: Subject = maker.subject(backend, order, Recipe.from_json(order.recipe))
+    subject: Subject = maker.subject(backend, request, Recipe.from_json(request.recipe))
     return replace(subject, facts=replace(subject.facts, setup_s=perf_counter() - start))
 
 
-def stage(backend: Backend, order: Prepare, with_alternatives: bool = False) -> Subject:
+def stage(backend: Backend, request: Prepare, with_alternatives: bool = False) -> Subject:
     """Build the plain call's model, or return the one that is built already. It times nothing."""
-    return shared(_subject, backend, replace(order, is_repeat=False))
+    return shared(_subject, backend, replace(request, is_repeat=False))
 
 
-def prepare(backend: Backend, order: Prepare) -> Job:
-    """Build and warm up the model's step, in the mode that the order asks for."""
-    with declining(backend, order):
+def prepare(backend: Backend, request: Prepare) -> Job:
+    """Build and warm up the model's step, in the mode that the request asks for."""
+    with declining(backend, request):
         # Compiling changes a model, so an alternative has one of its own.
-        subject = _subject(backend, order) if order.variant else stage(backend, order)
+        subject = _subject(backend, request) if request.variant else stage(backend, request)
         is_compiled = subject.facts.variant != "eager"
         loop = Loop(backend, subject.call, [subject.arguments])
         loop.warm_up(is_compiled)
@@ -69,8 +69,8 @@ def prepare(backend: Backend, order: Prepare) -> Job:
             if device != backend.config.device:
                 raise WrongResultError(f"the result was computed on {device}, not on {backend.config.device}")
         results = [backend.fetch(result) for result in loop.result]
-        return check.run_check(results, subject.expected, PRECISIONS[order.precision])
+        return check.run_check(results, subject.expected, PRECISIONS[request.precision])
 
     return Job(
-        loop, check_results, subject.facts, is_compiled, first_check=check_results, awaited=not backend.config.on_host
+        loop, check_results, subject.facts, is_compiled, first_check=check_results, awaited=not backend.config.on_cpu
     )

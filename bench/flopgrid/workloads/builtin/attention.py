@@ -133,14 +133,14 @@ def _usual(settings: Settings, target: Target) -> Iterator[Operation]:
 
     An accelerator has the heads of Llama 3 8B.
     """
-    heads, key_heads, width = (8, 2, 64) if target.is_host else (32, 8, 128)
+    heads, key_heads, width = (8, 2, 64) if target.is_cpu else (32, 8, 128)
     batch = settings.batch or 1
-    length = settings.sequence or (target.side if target.is_host else target.side // 2)
+    length = settings.sequence or (target.side if target.is_cpu else target.side // 2)
     unmasked = attention(batch, (heads, key_heads), (length, length), (width, width))
     unmasked.rules.require_sound(unmasked)
     yield masked(unmasked, causal=True)
     yield replace(unmasked, query_heads=heads // 2, key_heads=heads // 2)
-    yield replace(unmasked, m=1, batch=settings.batch or (1 if target.is_host else _SERVED_AT_ONCE))
+    yield replace(unmasked, m=1, batch=settings.batch or (1 if target.is_cpu else _SERVED_AT_ONCE))
     yield replace(masked(unmasked, causal=True), backward=True)
 
 

@@ -51,7 +51,7 @@ class Copy(Transfer):
         self.name = name
 
     def why_not(self, operation: Operation, device: Device, framework: Framework) -> str:
-        if kind_of(device.kind).traits.is_host:
+        if kind_of(device.kind).traits.is_cpu:
             return "the CPU computes in the host's memory, so there is nothing to copy"
         return ""
 

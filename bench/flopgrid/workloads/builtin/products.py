@@ -145,7 +145,7 @@ def _matmul_precisions(target: Target) -> tuple[str, ...]:
     """Return the precisions that matmul has on the device if the user names none."""
     native = tuple(name for name in _measured(Measured.WHERE_NATIVE) if name in target.native)
     usual = _measured(Measured.EVERYWHERE) + native
-    return usual if target.is_host else usual + _measured(Measured.ON_ACCELERATORS)
+    return usual if target.is_cpu else usual + _measured(Measured.ON_ACCELERATORS)
 
 
 MATMUL = Workload("matmul", _matmul, precisions=_matmul_precisions, aliases=("gemm",), headline=True, rank=0)

@@ -58,12 +58,12 @@ class TrainingKind(OperationKind):
 def _workload(model: str) -> Workload:
     def operations(settings: Settings, target: Target) -> list[Operation]:
         cpu_batch = _LARGE_CPU_BATCH if model in _LARGE else _CPU_BATCH
-        batch = settings.batch or (cpu_batch if target.is_host else _ACCELERATOR_BATCH)
+        batch = settings.batch or (cpu_batch if target.is_cpu else _ACCELERATOR_BATCH)
         return [Operation("train", batch=batch, model=model, learning_rate=settings.learning_rate)]
 
     def precisions(target: Target) -> tuple[str, ...]:
         # Where bf16 is emulated, a large model's steps take up to minutes.
-        return (BASELINE,) if model in _LARGE and target.is_host else target.trained_in
+        return (BASELINE,) if model in _LARGE and target.is_cpu else target.trained_in
 
     return Workload(
         model,

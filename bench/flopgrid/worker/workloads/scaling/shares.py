@@ -50,24 +50,24 @@ class SpreadProgram:
     close: Callable[[], None] = lambda: None
 
 
-def local_product(order: Prepare) -> Product:
+def local_product(request: Prepare) -> Product:
     """Return the product that one device computes."""
-    k = order.k // order.devices if order.kind == "sharded" else order.k
-    return Product(PRECISIONS[order.precision], order.m, order.n, k)
+    k = request.k // request.devices if request.kind == "sharded" else request.k
+    return Product(PRECISIONS[request.precision], request.m, request.n, k)
 
 
-def share(order: Prepare, rank: int) -> Share:
-    """Generate the operands of the device with this rank. Any process gets the same values from the same order."""
-    dtype = PRECISIONS[order.precision].input
-    k = local_product(order).k
-    if order.kind == "all_reduce":
-        return (operands.generate((order.m, order.n), dtype, order.seed, _FIRST_STREAM_OF_A + rank),)
-    a = operands.generate((order.m, k), dtype, order.seed, _FIRST_STREAM_OF_A + rank)
+def share(request: Prepare, rank: int) -> Share:
+    """Generate the operands of the device with this rank. Any process gets the same values from the same request."""
+    dtype = PRECISIONS[request.precision].input
+    k = local_product(request).k
+    if request.kind == "all_reduce":
+        return (operands.generate((request.m, request.n), dtype, request.seed, _FIRST_STREAM_OF_A + rank),)
+    a = operands.generate((request.m, k), dtype, request.seed, _FIRST_STREAM_OF_A + rank)
     # In data_parallel, all devices have the same B.
-    stream_of_b = _FIRST_STREAM_OF_B + rank if order.kind == "sharded" else _FIRST_STREAM_OF_B
-    b = operands.generate((k, order.n), dtype, order.seed, stream_of_b)
+    stream_of_b = _FIRST_STREAM_OF_B + rank if request.kind == "sharded" else _FIRST_STREAM_OF_B
+    b = operands.generate((k, request.n), dtype, request.seed, stream_of_b)
     return a, b
 
 
-def shares(order: Prepare) -> list[Share]:
-    return [share(order, rank) for rank in range(order.devices)]
+def shares(request: Prepare) -> list[Share]:
+    return [share(request, rank) for rank in range(request.devices)]

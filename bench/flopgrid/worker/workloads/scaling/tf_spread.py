@@ -31,11 +31,11 @@ def _strategy(backend: Any, count: int) -> Any:
     return tf.distribute.MirroredStrategy([device.name for device in devices], cross_device_ops=reduction)
 
 
-def spread(backend: Any, order: Prepare, parts: list[Share]) -> SpreadProgram:
+def spread(backend: Any, request: Prepare, parts: list[Share]) -> SpreadProgram:
     """Place each device's share of the operands, from `parts`, and return the work ready to be timed."""
-    strategy = _strategy(backend, order.devices)
-    multiply = tf_backend.program(local_product(order))
-    dtype = PRECISIONS[order.precision].input
+    strategy = _strategy(backend, request.devices)
+    multiply = tf_backend.program(local_product(request))
+    dtype = PRECISIONS[request.precision].input
 
     def placed(position: int) -> Any:
         """Place the operand at this position of every share on its device, and return them as one value."""
@@ -49,7 +49,7 @@ def spread(backend: Any, order: Prepare, parts: list[Share]) -> SpreadProgram:
 
     def on_each(*share: Tensor) -> Tensor:
         result = multiply(*share) if len(share) == 2 else share[0]
-        if order.kind != "data_parallel":
+        if request.kind != "data_parallel":
             result = tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, result)
         return tf.identity(result)
 

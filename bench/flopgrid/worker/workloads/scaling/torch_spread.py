@@ -36,27 +36,27 @@ COLLECT = b"o"  # Wait for that result, and reply with the fields of its OutputP
 class Rank:
     """A rank does one process's part of the work. The leader and every follower have one each."""
 
-    def __init__(self, backend: Any, order: Prepare, rank: int, operands: Share, meeting_file: str) -> None:
+    def __init__(self, backend: Any, request: Prepare, rank: int, operands: Share, meeting_file: str) -> None:
         """Take this rank's device or its part of the CPU's threads, join the other ranks, and place the operands.
 
         The ranks find each other through `meeting_file`.
         """
         self.backend = backend
-        self.kind = order.kind
+        self.kind = request.kind
         self.rank = rank
         if backend.gpu:
             torch.cuda.set_device(rank)
             backend.device = torch.device("cuda", rank)
         else:
-            torch.set_num_threads(max(1, backend.config.threads // order.devices))
+            torch.set_num_threads(max(1, backend.config.threads // request.devices))
         # All ranks are on this host, which may have no network, so they use the loopback interface.
         for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
             os.environ.setdefault(name, "lo" if sys.platform == "linux" else "lo0")
         self.library = "nccl" if backend.gpu else "gloo"
-        store = dist.FileStore(meeting_file, order.devices)
-        timeout = timedelta(seconds=order.timeout_s)
-        dist.init_process_group(self.library, store=store, rank=rank, world_size=order.devices, timeout=timeout)
-        self.operands = [backend.place(values, PRECISIONS[order.precision].input) for values in operands]
+        store = dist.FileStore(meeting_file, request.devices)
+        timeout = timedelta(seconds=request.timeout_s)
+        dist.init_process_group(self.library, store=store, rank=rank, world_size=request.devices, timeout=timeout)
+        self.operands = [backend.place(values, PRECISIONS[request.precision].input) for values in operands]
         self.result: Tensor = None
 
     def call(self) -> Tensor:
@@ -71,30 +71,30 @@ class Rank:
         return OutputPart.of(self.backend, self.result, self.result.device if self.backend.gpu else self.rank)
 
 
-def follow(requests: IO[bytes], replies: IO[bytes]) -> None:
+def follow(from_leader: IO[bytes], to_leader: IO[bytes]) -> None:
     """Run this process as a follower: read its setup, then obey commands until the leader closes the pipe."""
-    config_fields, order_fields, number, meeting_file = pickle.load(requests)
+    config_fields, request_fields, number, meeting_file = pickle.load(from_leader)
     backend = TorchBackend(Start(**config_fields))
-    order = Prepare(**order_fields)
-    backend.set_precision(PRECISIONS[order.precision])
-    rank = Rank(backend, order, number, share(order, number), meeting_file)
-    while command := requests.read(1):
+    request = Prepare(**request_fields)
+    backend.set_precision(PRECISIONS[request.precision])
+    rank = Rank(backend, request, number, share(request, number), meeting_file)
+    while command := from_leader.read(1):
         if command == CALL:
             rank.call()
             continue
         backend.wait(rank.result)
-        pickle.dump(vars(rank.output()) if command == COLLECT else None, replies)
-        replies.flush()
+        pickle.dump(vars(rank.output()) if command == COLLECT else None, to_leader)
+        to_leader.flush()
     dist.destroy_process_group()
 
 
-def spread(backend: Any, order: Prepare, parts: list[Share]) -> SpreadProgram:
+def spread(backend: Any, request: Prepare, parts: list[Share]) -> SpreadProgram:
     """Start the followers, join them as the leader, and return the work ready to be timed.
 
     `parts` has every device's share. Only the first is placed from it, since each follower generates its own.
     """
-    if backend.gpu and torch.cuda.device_count() < order.devices:
-        raise MissingError(f"torch sees {torch.cuda.device_count()} devices, and this needs {order.devices}")
+    if backend.gpu and torch.cuda.device_count() < request.devices:
+        raise MissingError(f"torch sees {torch.cuda.device_count()} devices, and this needs {request.devices}")
     folder = tempfile.TemporaryDirectory()
     threads_before = torch.get_num_threads()
     meeting_file = str(Path(folder.name) / "meeting")
@@ -104,9 +104,9 @@ def spread(backend: Any, order: Prepare, parts: list[Share]) -> SpreadProgram:
         subprocess.Popen(command_line, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in parts[1:]
     ]
     for number, follower in enumerate(followers, 1):
-        pickle.dump((vars(backend.config), vars(order), number, meeting_file), follower.stdin)
+        pickle.dump((vars(backend.config), vars(request), number, meeting_file), follower.stdin)
         follower.stdin.flush()
-    leader = Rank(backend, order, 0, parts[0], meeting_file)
+    leader = Rank(backend, request, 0, parts[0], meeting_file)
 
     def tell(command: bytes) -> None:
         for follower in followers:

@@ -44,13 +44,13 @@ def _import_keras(backend: Backend) -> Any:
     return keras
 
 
-def _refuse_if_hopeless(backend: Backend, order: Prepare, flops: float) -> None:
+def _refuse_if_hopeless(backend: Backend, request: Prepare, flops: float) -> None:
     """Raise TooSlowError if, at the speed of a small product, a CPU could not make enough steps within the timeout.
 
     Where the precision's products are emulated very slowly, one step of a large model takes minutes. `flops` counts
     the operations of one step.
     """
-    precision = PRECISIONS[order.precision]
+    precision = PRECISIONS[request.precision]
     side = _PROBE_SIDE
     square = backend.place(np.ones((side, side), np.float32), precision.input)
     kernels = backend.kernels(Product(precision, side, side, side))
@@ -59,10 +59,10 @@ def _refuse_if_hopeless(backend: Backend, order: Prepare, flops: float) -> None:
     product_s = min(loop.time(1) for _ in range(_PROBE_CALLS))
     product_flops = 2 * side**3
     step_s = flops * product_s / product_flops
-    if backend.config.on_host and FEWEST_STEPS * step_s > order.timeout_s:
+    if backend.config.on_cpu and FEWEST_STEPS * step_s > request.timeout_s:
         raise TooSlowError(
             f"a step would take about {step_s:.0f} s, too long to show learning within the "
-            f"timeout of {order.timeout_s:g} s"
+            f"timeout of {request.timeout_s:g} s"
         )
 
 
@@ -86,8 +86,8 @@ def _prove_learning(loop: Loop, batch_count: int, first_loss: float, deadline: f
     )
 
 
-def prepare(backend: Backend, order: Prepare) -> Job:
-    """Build the model that the host's order names, prove that it learns, and return the job that times its step."""
+def prepare(backend: Backend, request: Prepare) -> Job:
+    """Build the model that the host's request names, prove that it learns, and return the job that times its step."""
     if backend.config.backend == "torchxla":  # "XLA device type not an accelerator", from Keras 3.16 with torch 2.9
         raise UnsupportedError("Keras cannot build its models on torch_xla's device")
     start = perf_counter()
@@ -95,17 +95,17 @@ def prepare(backend: Backend, order: Prepare) -> Job:
     from . import data, models, steps
 
     keras.utils.clear_session()
-    keras.config.set_dtype_policy(PRECISIONS[order.precision].keras_policy)
-    precision = PRECISIONS[order.precision]
-    definition = models.MODELS[order.model]
+    keras.config.set_dtype_policy(PRECISIONS[request.precision].keras_policy)
+    precision = PRECISIONS[request.precision]
+    definition = models.MODELS[request.model]
     backend.set_precision(precision)
     steps.allow_host_operations()
     model = definition.build()
-    flops = float(order.batch * models.step_flops(model))
-    _refuse_if_hopeless(backend, order, flops)
-    data.set_weights(model, order.seed)
+    flops = float(request.batch * models.step_flops(model))
+    _refuse_if_hopeless(backend, request, flops)
+    data.set_weights(model, request.seed)
 
-    learning_rate = definition.learning_rate if order.learning_rate is None else order.learning_rate
+    learning_rate = definition.learning_rate if request.learning_rate is None else request.learning_rate
     optimizer = keras.optimizers.Adam(learning_rate)
     if precision.keras_policy == "mixed_float16":
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer, initial_scale=128.0)
@@ -114,16 +114,16 @@ def prepare(backend: Backend, order: Prepare) -> Job:
     loss_of = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=0.1, dtype="float32")
     batches = [
         (backend.place(inputs, inputs.dtype.name), backend.place(labels, "float32"))
-        for inputs, labels in data.batches(definition, order)
+        for inputs, labels in data.batches(definition, request)
     ]
-    kernels = steps.build(backend, order.precision, model, optimizer, loss_of)
+    kernels = steps.build(backend, request.precision, model, optimizer, loss_of)
     allowed_kernels = kernels if backend.config.mode == "auto" else backend.in_mode(kernels)
     mode, step = next(iter(allowed_kernels.items()))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The first step warns of buffers that a CPU cannot donate, and the like.
         loop = Loop(backend, step, batches)
     first_loss = float(backend.fetch(loop.result).item())
-    _prove_learning(loop, len(batches), first_loss, start + _LEARNING_SHARE * order.timeout_s)
+    _prove_learning(loop, len(batches), first_loss, start + _LEARNING_SHARE * request.timeout_s)
 
     compute_dtype = next(layer for layer in model.layers if layer.weights).compute_dtype
     if compute_dtype != precision.input:

@@ -43,23 +43,23 @@ def _class_pattern(label: int, shape: tuple[int, ...], seed: int) -> Array:
     return np.random.default_rng([seed, _PATTERNS_STREAM, label]).standard_normal(shape, np.float32)
 
 
-def batches(definition: TrainingModel, order: Prepare) -> Iterator[tuple[Array, Array]]:
+def batches(definition: TrainingModel, request: Prepare) -> Iterator[tuple[Array, Array]]:
     """Yield each batch's inputs and one-hot labels.
 
     Each sample is its class's pattern under noise, or its class's cues among random words, so there is something to
     learn.
     """
-    random = np.random.default_rng([order.seed, _BATCHES_STREAM])
-    shape = (order.batch, *definition.shape)
+    random = np.random.default_rng([request.seed, _BATCHES_STREAM])
+    shape = (request.batch, *definition.shape)
     for _ in range(definition.batches):
-        labels = random.integers(definition.classes, size=order.batch)
+        labels = random.integers(definition.classes, size=request.batch)
         if definition.words:
             cues = labels[:, None] * _CUES + random.integers(_CUES, size=shape)
             is_cue = random.random(shape) < _CUE_SHARE
             random_words = random.integers(VOCABULARY, size=shape)
             inputs = np.where(is_cue, cues, random_words).astype(np.int32)
         else:
-            patterns = [_class_pattern(label, definition.shape, order.seed) for label in labels]
+            patterns = [_class_pattern(label, definition.shape, request.seed) for label in labels]
             noise = random.standard_normal(shape, np.float32)
             inputs = (np.stack(patterns) + noise) * np.float32(math.sqrt(0.5))  # This makes the variance one.
         yield inputs, np.eye(definition.classes, dtype=np.float32)[labels]

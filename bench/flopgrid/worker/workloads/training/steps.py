@@ -62,7 +62,7 @@ def _tensorflow(backend: Any, precision: str, model: Any, optimizer: Any, loss_o
     kernels: Kernels = {mode: graphs.get(mode, step) for mode in backend.modes}
     # Keras uses XLA on an accelerator, except for the LSTM layers that have cuDNN's kernel.
     recurrent = any(isinstance(layer, (keras.layers.LSTM, keras.layers.Bidirectional)) for layer in model.layers)
-    prefers_graph = backend.config.on_host or recurrent or "xla" not in kernels
+    prefers_graph = backend.config.on_cpu or recurrent or "xla" not in kernels
     usual = "compiled" if prefers_graph and "compiled" in kernels else "xla"
     return {usual: kernels[usual], **kernels}
 

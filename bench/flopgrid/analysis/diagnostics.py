@@ -1,6 +1,6 @@
 """Finds what a reader should know before trusting or acting on a matrix.
 
-Each rule looks at one machine's entries, which are the boxes of the matrix. The cautions have no English: `display/`
+Each rule looks at one machine's entries, which are the boxes of the matrix. The diagnostics have no English: `display/`
 words them.
 """
 
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from flopgrid.analysis.compare import Comparison, compare
 from flopgrid.analysis.findings import WIDER, gains, support
-from flopgrid.analysis.matrix import Entry, Outcome
+from flopgrid.analysis.matrix import Contest, Entry
 from flopgrid.analysis.results import Machine, Result
 from flopgrid.analysis.siblings import card_name
 from flopgrid.devices.kind import NATIVE
@@ -36,7 +36,7 @@ _MOST_EXPLAINED = 12  # machines. What changes a decision is said of every one
 
 
 class Topic(Enum):
-    """Names what a caution is about. The topics are in order of importance."""
+    """Names what a diagnostic is about. The topics are in order of importance."""
 
     # These change what to do next.
     FAULT = auto()
@@ -73,7 +73,7 @@ class Topic(Enum):
 
 
 @dataclass(frozen=True)
-class Caution:
+class Diagnostic:
     """Says that a topic applies to some results of one machine."""
 
     topic: Topic
@@ -91,7 +91,7 @@ class FarSlower:
     """Describes an entry that is many times slower than the fastest contender at the same work."""
 
     entry: Entry
-    outcome: Outcome  # of its contest
+    contest: Contest
     factor: float
     gain: Comparison | None  # over its own fp32
 
@@ -110,14 +110,14 @@ def _is_as_shipped(result: Result) -> bool:
 def _leaves_cores_idle(result: Result) -> bool:
     cell = result.cell
     is_one_product = result.work.has_flops and not (result.work.spreads or result.is_whole_model)
-    if not result.source.machine.is_host or cell.busy_cores is None or cell.computed or not is_one_product:
+    if not result.source.machine.is_cpu or cell.busy_cores is None or cell.computed or not is_one_product:
         return False  # each of those has its own explanation
     return cell.busy_cores < _IDLE_SHARE * result.source.environment.threads and cell.interval[0] > _LONG_CALL_S
 
 
 def _has_quota(result: Result) -> bool:
     cpu = result.source.environment.device.cpu
-    return bool(result.source.machine.is_host and cpu and cpu.quota and cpu.quota < cpu.cores)
+    return bool(result.source.machine.is_cpu and cpu and cpu.quota and cpu.quota < cpu.cores)
 
 
 def changing_variables(result: Result) -> list[str]:
@@ -125,7 +125,7 @@ def changing_variables(result: Result) -> list[str]:
     environment = result.source.environment
     is_obeyed = {
         "OPENBLAS_": "openblas" in environment.library.lower(),
-        "HSA_": not result.source.machine.is_host,
+        "HSA_": not result.source.machine.is_cpu,
         "LD_PRELOAD": True,
     }
     prefixes = tuple(prefix for prefix, applies in is_obeyed.items() if applies)
@@ -176,8 +176,8 @@ def _swing(results: list[Result]) -> float:
     return deciles[-1] / deciles[0]
 
 
-def _of_cards(results: list[Result]) -> Iterator[Caution]:
-    """Yield the cautions about one machine's cards that were throttled or capped."""
+def _of_cards(results: list[Result]) -> Iterator[Diagnostic]:
+    """Yield the diagnostics about one machine's cards that were throttled or capped."""
     cards: dict[str, list[Result]] = defaultdict(list)
     for result in results:
         for card in result.cards or [result]:
@@ -185,34 +185,34 @@ def _of_cards(results: list[Result]) -> Iterator[Caution]:
     capped: dict[str, dict[str, Result]] = defaultdict(dict)
     for name, card_results in sorted(cards.items()):
         if hot := [result for result in card_results if set(result.cell.details.throttled) - {POWER_CAP}]:
-            yield Caution(Topic.THROTTLED, hot, cards=[name] if name else ())
+            yield Diagnostic(Topic.THROTTLED, hot, cards=[name] if name else ())
         last = max(card_results, key=lambda result: result.cell.time)
         if last.source.environment.device.is_capped:
             capped[last.source.environment.device.cap][name] = last
     for alike in capped.values():
-        yield Caution(Topic.CAPPED, list(alike.values()), cards=list(filter(None, alike)))
+        yield Diagnostic(Topic.CAPPED, list(alike.values()), cards=list(filter(None, alike)))
 
 
-def _of_machine(machine: Machine, entries: list[Entry], explains: bool) -> Iterator[Caution]:
-    """Yield one machine's cautions. Unless it `explains`, only the pressing ones are looked for."""
+def _of_machine(machine: Machine, entries: list[Entry], explains: bool) -> Iterator[Diagnostic]:
+    """Yield one machine's diagnostics. Unless it `explains`, only the pressing ones are looked for."""
     results = [entry.result for entry in entries]
     worst_results = [entry.hidden_fault or entry.result for entry in entries]
     if faults := [result for result in worst_results if result.status in FAULTS]:
-        yield Caution(Topic.FAULT, faults)
+        yield Diagnostic(Topic.FAULT, faults)
     measured = [result for result in results if result.speed]
     usable = [result for result in results if result.usable]
     for rules, among in ((_OF_THE_MEASURED, measured), (_OF_THE_USABLE, usable)):
         for topic, applies in rules.items():
             if (explains or topic.is_pressing) and (affected := list(filter(applies, among))):
-                yield Caution(topic, affected)
+                yield Diagnostic(topic, affected)
     if (swing := _swing(usable)) > _SWING:
-        yield Caution(Topic.UNSTEADY, usable, swing)
-    if not machine.is_host:
+        yield Diagnostic(Topic.UNSTEADY, usable, swing)
+    if not machine.is_cpu:
         yield from _of_cards(results)
     elif explains:  # This is no fault of a card, which may have fp64 tensor cores.
         for entry, gain in gains([entry for entry in entries if entry.result.usable]).items():
             if entry.result.work.precision == WIDER and gain.verdict == "faster":
-                yield Caution(Topic.SLOWER_THAN_WIDER, [entry.result], gain.ratio.value)
+                yield Diagnostic(Topic.SLOWER_THAN_WIDER, [entry.result], gain.ratio.value)
 
 
 def _by_machine(entries: list[Entry]) -> list[tuple[Machine, list[Entry]]]:
@@ -221,13 +221,13 @@ def _by_machine(entries: list[Entry]) -> list[tuple[Machine, list[Entry]]]:
     return list(grouped(measured, lambda entry: entry.result.source.machine).items())
 
 
-def cautions(entries: list[Entry], picked: Machine | None = None) -> list[Caution]:
-    """Return the cautions in order of importance. Within a topic, that of the `picked` machine comes first."""
+def diagnostics(entries: list[Entry], picked: Machine | None = None) -> list[Diagnostic]:
+    """Return the diagnostics in order of importance. Within a topic, that of the `picked` machine comes first."""
     machines = sorted(_by_machine(entries), key=lambda item: item[0] is not picked)
-    every: list[Caution] = []
+    every: list[Diagnostic] = []
     for index, (machine, machine_entries) in enumerate(machines):
         every += _of_machine(machine, machine_entries, explains=index < _MOST_EXPLAINED)
-    return sorted(every, key=lambda caution: caution.topic.value)
+    return sorted(every, key=lambda diagnostic: diagnostic.topic.value)
 
 
 def far_slower(entries: list[Entry]) -> list[FarSlower]:
@@ -235,11 +235,11 @@ def far_slower(entries: list[Entry]) -> list[FarSlower]:
     worst: dict[_ContenderInPrecision, FarSlower] = {}
     for machine, machine_entries in _by_machine(entries)[:_MOST_EXPLAINED]:
         over_fp32 = gains([entry for entry in machine_entries if entry.result.usable])
-        for outcome in filter(None, (entry.outcome for entry in machine_entries)):
-            leader = outcome.leader.result
-            for entry in outcome.entries[1:]:
+        for contest in filter(None, (entry.leads for entry in machine_entries)):
+            leader = contest.leader.result
+            for entry in contest.entries[1:]:
                 result = entry.result
-                factor = outcome.leader.speed / entry.speed
+                factor = contest.leader.speed / entry.speed
                 key = _ContenderInPrecision(machine, result.source.contender, result.work.precision)
                 is_worst = factor >= (worst[key].factor if key in worst else _FAR_SLOWER)
                 if not is_worst:
@@ -247,5 +247,5 @@ def far_slower(entries: list[Entry]) -> list[FarSlower]:
                 rounds_otherwise = _is_as_shipped(result) and leader.cell.accuracy != result.cell.accuracy
                 is_explained = result.is_overhead or rounds_otherwise
                 if not is_explained and compare(result, leader).verdict == "faster":
-                    worst[key] = FarSlower(entry, outcome, factor, over_fp32.get(entry))
+                    worst[key] = FarSlower(entry, contest, factor, over_fp32.get(entry))
     return sorted(worst.values(), key=lambda slower: -slower.factor)
