@@ -21,7 +21,7 @@ from flopgrid.analysis.pairs import Pairing
 from flopgrid.analysis.pricing import Prices
 from flopgrid.analysis.products import products as products_of
 from flopgrid.analysis.proxy import ProxyCheck, proxy_check
-from flopgrid.analysis.results import KnownProgram, Machine, Result, notes_of
+from flopgrid.analysis.results import CellResult, KnownProgram, Machine, Result, notes_of
 from flopgrid.analysis.table import Table, table_of
 from flopgrid.display import advice_sheets, listings
 from flopgrid.display.catalogue_sheets import CatalogueListing
@@ -55,7 +55,7 @@ class _CellsSheet(NamedTuple):
     workload: str
 
     @classmethod
-    def of(cls, result: Result) -> _CellsSheet:
+    def of(cls, result: CellResult) -> _CellsSheet:
         return cls(result.source.machine, result.source.run, result.cell.device, result.work.workload)
 
 

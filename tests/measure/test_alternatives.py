@@ -52,7 +52,7 @@ def test_a_step_is_totalled_from_plain_calls_and_says_what_the_best_would_gain(s
     assert 75 < step.gflops < 100
     (line,) = Summary.of(table).faster_calls(verbose=False)
     assert line.startswith("torch fp32 transformer: `onednn(a, b)` makes the step ")
-    assert step.cell.best_gflops / step.gflops == pytest.approx(2, rel=0.1)
+    assert step.record.best_gflops / step.gflops == pytest.approx(2, rel=0.1)
 
 
 @pytest.mark.parametrize(("fault", "said"), [("block", "failed its check"), ("raises", "division"), ("late", "check")])

@@ -18,6 +18,7 @@ from flopgrid.model.outcomes import FAULTS
 from flopgrid.stats import passes, verdict
 from flopgrid.stats.stopping import WORTH_CHANGING
 from flopgrid.stats.verdict import Speedup
+from flopgrid.store.records import Cell
 
 # Allowed between two runs that are compared through the yardstick: a busy neighbour does not slow every kernel alike.
 _YARDSTICK_DRIFT = 0.05
@@ -27,7 +28,6 @@ _MAY_MISS = 1 / 4
 _UNLIKE_MAY_MISS = 1
 # Allowed between two contenders that alternated passes on an accelerator. Their intervals hold what it really drifted.
 _PASSES_DRIFT = 0.01
-_DISPATCH_S = 1.5e-3  # the most that a framework has been seen to spend around a call, which is tf.function's
 
 
 class Doubt(Enum):
@@ -73,7 +73,7 @@ class Comparison:
             return "paired rounds"
         if all(_raced(ours, theirs) for ours, theirs, _ in pairs):
             return "few rounds, drift allowed"
-        if all(ours.cell.schedule == theirs.cell.schedule == "passes" for ours, theirs, _ in pairs):
+        if all(_took_own_passes(ours) and _took_own_passes(theirs) for ours, theirs, _ in pairs):
             return "alternate passes, drift allowed"
         return "no shared turns, drift allowed"
 
@@ -89,7 +89,7 @@ def compare(a: Result, b: Result, margin: float | None = None, drift: float | No
 
     def of_product(ours: Result, theirs: Result) -> Speedup:
         timed = _through_yardstick(ours, theirs, drift) if machine_speedup else _as_measured(ours, theirs, drift)
-        if ours.cell.tuned == theirs.cell.tuned:
+        if ours.record.tuned == theirs.record.tuned:
             return timed
         factor = _tuned_against_fastest(ours, theirs)
         return Speedup(timed.value * factor.value, timed.low * factor.low, timed.high * factor.high, timed.rounds)
@@ -118,11 +118,18 @@ def _pairs(a: Result, b: Result) -> list[tuple[Result, Result, int]]:
     return [(a, b, 1)]
 
 
+def _like_cells(a: Result, b: Result) -> list[tuple[Cell, Cell]]:
+    """Return a's and b's cells for each product that they both did. There are none unless they did the same work."""
+    if a.work is not b.work:
+        return []
+    return [(ours.cell, theirs.cell) for ours, theirs, _ in _pairs(a, b) if ours.cell and theirs.cell]
+
+
 def _combined(a: Result, b: Result, of_product: Callable[[Result, Result], Speedup]) -> Speedup:
     """Return the speedup of the whole, from the speedup that `of_product` gives for each pair of products."""
     parts = []
     for ours, theirs, count in _pairs(a, b):
-        median, low, high = theirs.cell.interval
+        median, low, high = theirs.record.interval
         parts.append((of_product(ours, theirs), (count * median, count * low, count * high)))
     return verdict.combined(parts) if len(parts) > 1 else parts[0][0]
 
@@ -130,18 +137,23 @@ def _combined(a: Result, b: Result, of_product: Callable[[Result, Result], Speed
 def _raced(a: Result, b: Result) -> bool:
     """Say whether the two took turns in one race. A copy of a run has the same races, but no cell raced itself."""
     is_itself = a.work is b.work and a.source.contender == b.source.contender
-    return bool(a.cell.race) and a.cell.race == b.cell.race and not is_itself
+    return bool(a.record.race) and a.record.race == b.record.race and not is_itself
+
+
+def _took_own_passes(result: Result) -> bool:
+    """Say whether it alternated whole passes with its rivals, since only one worker could live at a time."""
+    return result.cell is not None and result.cell.schedule == "passes"
 
 
 def _share_passes(a: Result, b: Result) -> bool:
-    return _raced(a, b) and passes.can_be_paired(a.cell.details.passes, b.cell.details.passes)
+    return _raced(a, b) and passes.can_be_paired(a.record.passes, b.record.passes)
 
 
 def _drift(a: Result, b: Result) -> float:
     """Return the share by which the machine may have changed between the two measurements."""
     machine = a.source.machine
     is_one_card = a.source.run is b.source.run and machine is b.source.machine and not machine.is_cpu
-    if is_one_card and a.cell.is_repeated and b.cell.is_repeated:
+    if is_one_card and a.record.is_repeated and b.record.is_repeated:
         return _PASSES_DRIFT
     return max(machine.drift, b.source.machine.drift)
 
@@ -149,19 +161,18 @@ def _drift(a: Result, b: Result) -> float:
 def _as_measured(a: Result, b: Result, drift: float | None) -> Speedup:
     """Return a's time over b's, from paired passes or rounds where they have them, and else with drift allowed."""
     drift = _drift(a, b) if drift is None else drift
-    of_figures = a.cell.interval[0] / b.cell.interval[0]  # Every ratio is to agree with the figures.
-    a_passes = a.cell.details.passes
-    b_passes = b.cell.details.passes
-    if _raced(a, b) and (by_pass := passes.paired(a_passes, b_passes, b.cell.scatter)):
+    of_figures = a.record.interval[0] / b.record.interval[0]  # Every ratio is to agree with the figures.
+    a_passes = a.record.passes
+    b_passes = b.record.passes
+    if _raced(a, b) and (by_pass := passes.paired(a_passes, b_passes, b.record.scatter)):
         return replace(by_pass.around(of_figures), rounds=len(verdict.ratios(a.times, b.times)))
-    if a.cell.is_repeated and b.cell.is_repeated:
+    if a.record.is_repeated and b.record.is_repeated:
         return passes.unpaired(a_passes, b_passes, drift).around(of_figures)
-    is_one_pass = not a.cell.is_repeated and not b.cell.is_repeated
+    is_one_pass = not a.record.is_repeated and not b.record.is_repeated
     if not (is_one_pass and _raced(a, b) and any(a.times) and any(b.times)):
-        return verdict.unpaired(a.cell.interval, b.cell.interval, drift)
+        return verdict.unpaired(a.record.interval, b.record.interval, drift)
     by_round = verdict.paired(a.times, b.times, drift)
-    # A cell from before there were stages has the plain median of its rounds for a figure.
-    return by_round.around(of_figures) if a.cell.stage else by_round
+    return by_round if a.record.is_plain_median else by_round.around(of_figures)
 
 
 def _machine_speedup(a: Result, b: Result) -> float | None:
@@ -172,9 +183,9 @@ def _machine_speedup(a: Result, b: Result) -> float | None:
     if a.source.run is b.source.run or a.work is not b.work:
         return None
     ratios = []
-    for ours, theirs, _ in _pairs(a, b):
-        old = ours.cell.yardstick
-        new = theirs.cell.yardstick
+    for ours, theirs in _like_cells(a, b):
+        old = ours.yardstick
+        new = theirs.yardstick
         if not old or not new or old.id != new.id:
             return None
         ratios.append(old.median_s / new.median_s)
@@ -183,6 +194,7 @@ def _machine_speedup(a: Result, b: Result) -> float | None:
 
 def _through_yardstick(a: Result, b: Result, drift: float | None) -> Speedup:
     """Return a's time over b's, where each time is taken as a multiple of its own run's yardstick."""
+    assert a.cell and b.cell
     old = a.cell.yardstick
     new = b.cell.yardstick
     drift = _YARDSTICK_DRIFT if drift is None else drift
@@ -194,7 +206,7 @@ def _through_yardstick(a: Result, b: Result, drift: float | None) -> Speedup:
     up = math.hypot(math.log(old.high / before), math.log(after / new.low))
     value = before / after
     machine_speedup = old.median_s / new.median_s
-    is_unlike_yardstick = a.cell.arithmetic == "emulated" or a.is_overhead or b.is_overhead
+    is_unlike_yardstick = a.record.arithmetic == "emulated" or a.is_overhead or b.is_overhead
     may_miss = _UNLIKE_MAY_MISS if is_unlike_yardstick else _MAY_MISS
     allowed = [1 + drift, 1 / (1 + drift), machine_speedup**-_MAY_MISS, machine_speedup**may_miss]
     return Speedup(value, value / math.exp(down) * min(allowed), value * math.exp(up) * max(allowed))
@@ -203,16 +215,17 @@ def _through_yardstick(a: Result, b: Result, drift: float | None) -> Speedup:
 def _tuned_against_fastest(a: Result, b: Result) -> Speedup:
     """Return the factor for b's speed over a's that sets a tuned result against the other's fastest call.
 
-    It is 1 unless exactly one is tuned. Its interval is wide, since only a gain of a tenth is sure to be found, and a
-    tuned call had a cheaper dispatch than a user gets.
+    A tuned figure is the fastest of several calls. The factor is 1 unless exactly one is tuned. Its interval is wide,
+    since a faster call is sure to be found only if it gains a tenth.
     """
-    if a.cell.tuned == b.cell.tuned:
+    if a.record.tuned == b.record.tuned:
         return Speedup(1, 1, 1)
-    tuned, plain = (a.cell, b.cell) if a.cell.tuned else (b.cell, a.cell)
-    fastest_s = min([plain.interval[0], *plain.trials.values()])
-    gain = plain.interval[0] / fastest_s
-    factor = gain if a.cell.tuned else gain**-1
-    allowed = 1 + WORTH_CHANGING + _DISPATCH_S / tuned.interval[0]
+    tuned, plain = (a, b) if a.record.tuned else (b, a)
+    plain_s = plain.record.interval[0]
+    alternatives_s = list(plain.cell.trials.values()) if plain.cell else []
+    gain = plain_s / min([plain_s, *alternatives_s])
+    factor = gain if a.record.tuned else gain**-1
+    allowed = 1 + WORTH_CHANGING + tuned.record.untimed_s / tuned.record.interval[0]
     return Speedup(factor, factor / allowed, factor * allowed)
 
 
@@ -220,22 +233,22 @@ def _doubt(a: Result, b: Result) -> Doubt | None:
     """Return the first reason why no difference between the two would prove anything, or None."""
     if a.unfinished or b.unfinished:
         return Doubt.UNFINISHED
-    pairs = _pairs(a, b)
     is_like = a.work is b.work and a.source.framework == b.source.framework
-    if a.cell.tuned != b.cell.tuned:
-        plain = b if a.cell.tuned else a
-        if not is_like or plain.cell.stage == "curve" or not plain.source.run.manifest.spec.tuning:
+    if a.record.tuned != b.record.tuned:
+        plain = b if a.record.tuned else a
+        if not is_like or plain.record.stage == "curve" or not plain.source.run.manifest.spec.tuning:
             return Doubt.TUNED
-    if a.work is b.work and a.source.machine.is_cpu and b.source.machine.is_cpu:
-        copies = ((ours.cell.copies_of_b, theirs.cell.copies_of_b) for ours, theirs, _ in pairs)
+    like_cells = _like_cells(a, b)
+    if a.source.machine.is_cpu and b.source.machine.is_cpu:
+        copies = ((ours.copies_of_b, theirs.copies_of_b) for ours, theirs in like_cells)
         if any(min(pair) == 0 and max(pair) > 1 for pair in copies):
             return Doubt.CACHE
-    if a.work is b.work and any(ours.cell.new_values != theirs.cell.new_values for ours, theirs, _ in pairs):
+    if any(ours.new_values != theirs.new_values for ours, theirs in like_cells):
         return Doubt.NEW_VALUES
     if a.crowded or b.crowded:
         # Thread pools that lose a core collapse, and no two alike. Single threads that took turns lose equally.
         on_one_thread = a.source.environment.threads == b.source.environment.threads == 1
-        if not (is_like and on_one_thread and all(_raced(ours, theirs) for ours, theirs, _ in pairs)):
+        if not (is_like and on_one_thread and all(_raced(ours, theirs) for ours, theirs, _ in _pairs(a, b))):
             return Doubt.CROWDED
     if a.is_from_one_process and b.is_from_one_process:
         return Doubt.ONE_PROCESS

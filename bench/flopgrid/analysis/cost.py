@@ -101,7 +101,7 @@ class Ranking:
     @property
     def epochs(self) -> set[int]:
         """Return the numbers of epochs that the imported logs among the choices have."""
-        return {len(choice.result.times) for choice in self.choices if choice.result.cell.details.epochs}
+        return {len(choice.result.times) for choice in self.choices if choice.result.epochs_averaged}
 
     @classmethod
     def of(cls, choices: list[Choice]) -> Ranking:
@@ -249,7 +249,7 @@ def _note(choice: Choice, ranking: Ranking) -> str:
     """Return what the choice's row must say of idle devices, epochs that were left out, and crowding."""
     epochs = ""
     if len(ranking.epochs) > 1:
-        epochs = f"first {choice.result.cell.details.epochs} of {len(choice.result.times)} epochs"
+        epochs = f"first {choice.result.epochs_averaged} of {len(choice.result.times)} epochs"
     working = choice.result.work.operation.devices
     idle = ""
     if choice.rental and choice.rental.devices > working:

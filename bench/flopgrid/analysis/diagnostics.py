@@ -16,7 +16,7 @@ from typing import NamedTuple
 from flopgrid.analysis.compare import Comparison, compare
 from flopgrid.analysis.findings import WIDER, gains, support
 from flopgrid.analysis.matrix import Contest, Entry
-from flopgrid.analysis.results import Machine, Result
+from flopgrid.analysis.results import CellResult, Machine, Result, cell_results
 from flopgrid.analysis.siblings import card_name
 from flopgrid.devices.kind import NATIVE
 from flopgrid.grouping import grouped
@@ -77,7 +77,7 @@ class Diagnostic:
     """Says that a topic applies to some results of one machine."""
 
     topic: Topic
-    results: Sequence[Result]  # that it is about, all of one machine
+    results: Sequence[CellResult]  # that it is about, all of one machine
     amount: float = 0  # a ratio, where the results do not hold it
     cards: Sequence[str] = ()  # which of several like cards
 
@@ -107,7 +107,12 @@ def _is_as_shipped(result: Result) -> bool:
     return PRECISIONS[result.work.precision].float32_mode is Float32Mode.AS_SHIPPED
 
 
-def _leaves_cores_idle(result: Result) -> bool:
+def _round_differently(a: Result, b: Result) -> bool:
+    """Say whether the two frameworks' defaults multiplied float32 with different accuracy."""
+    return bool(_is_as_shipped(a) and a.cell and b.cell and a.cell.accuracy != b.cell.accuracy)
+
+
+def _leaves_cores_idle(result: CellResult) -> bool:
     cell = result.cell
     is_one_product = result.work.has_flops and not (result.work.spreads or result.is_whole_model)
     if not result.source.machine.is_cpu or cell.busy_cores is None or cell.computed or not is_one_product:
@@ -115,12 +120,12 @@ def _leaves_cores_idle(result: Result) -> bool:
     return cell.busy_cores < _IDLE_SHARE * result.source.environment.threads and cell.interval[0] > _LONG_CALL_S
 
 
-def _has_quota(result: Result) -> bool:
+def _has_quota(result: CellResult) -> bool:
     cpu = result.source.environment.device.cpu
     return bool(result.source.machine.is_cpu and cpu and cpu.quota and cpu.quota < cpu.cores)
 
 
-def changing_variables(result: Result) -> list[str]:
+def changing_variables(result: CellResult) -> list[str]:
     """Return the names of the variables that its worker inherited, and that its framework or its device obeys."""
     environment = result.source.environment
     is_obeyed = {
@@ -133,7 +138,7 @@ def changing_variables(result: Result) -> list[str]:
 
 
 # A topic applies to a result if its rule gives a true value. These rules look at every result with a speed.
-_OF_THE_MEASURED: dict[Topic, Callable[[Result], object]] = {
+_OF_THE_MEASURED: dict[Topic, Callable[[CellResult], object]] = {
     Topic.CROWDED: lambda result: result.crowded,
     Topic.UNFINISHED: lambda result: result.unfinished,
     Topic.QUOTA: _has_quota,
@@ -146,7 +151,7 @@ _OF_THE_MEASURED: dict[Topic, Callable[[Result], object]] = {
     Topic.LIBRARY_PATH: lambda result: "LD_LIBRARY_PATH" in result.source.environment.inherited,
 }
 # These look only at results that are neither crowded nor unfinished.
-_OF_THE_USABLE: dict[Topic, Callable[[Result], object]] = {
+_OF_THE_USABLE: dict[Topic, Callable[[CellResult], object]] = {
     Topic.IN_PASSES: lambda result: support(result).arithmetic == "emulated" and support(result).note,
     Topic.EMULATED: lambda result: support(result).arithmetic == "emulated" and not support(result).note,
     Topic.UNUSED_INSTRUCTIONS: lambda result: result.cell.computed and support(result) == NATIVE,
@@ -160,7 +165,7 @@ _OF_THE_USABLE: dict[Topic, Callable[[Result], object]] = {
 }
 
 
-def _swing(results: list[Result]) -> float:
+def _swing(results: list[CellResult]) -> float:
     """Return the time of slow rounds over that of fast ones, with a tenth of them left out at each end.
 
     One cell has too few rounds to tell, so all are pooled, each as a share of its own cell's median.
@@ -176,13 +181,13 @@ def _swing(results: list[Result]) -> float:
     return deciles[-1] / deciles[0]
 
 
-def _of_cards(results: list[Result]) -> Iterator[Diagnostic]:
+def _of_cards(results: list[CellResult]) -> Iterator[Diagnostic]:
     """Yield the diagnostics about one machine's cards that were throttled or capped."""
-    cards: dict[str, list[Result]] = defaultdict(list)
+    cards: dict[str, list[CellResult]] = defaultdict(list)
     for result in results:
         for card in result.cards or [result]:
             cards[card_name(card) if result.cards else ""].append(card)
-    capped: dict[str, dict[str, Result]] = defaultdict(dict)
+    capped: dict[str, dict[str, CellResult]] = defaultdict(dict)
     for name, card_results in sorted(cards.items()):
         if hot := [result for result in card_results if set(result.cell.details.throttled) - {POWER_CAP}]:
             yield Diagnostic(Topic.THROTTLED, hot, cards=[name] if name else ())
@@ -195,8 +200,8 @@ def _of_cards(results: list[Result]) -> Iterator[Diagnostic]:
 
 def _of_machine(machine: Machine, entries: list[Entry], explains: bool) -> Iterator[Diagnostic]:
     """Yield one machine's diagnostics. Unless it `explains`, only the pressing ones are looked for."""
-    results = [entry.result for entry in entries]
-    worst_results = [entry.hidden_fault or entry.result for entry in entries]
+    results = cell_results(entry.result for entry in entries)
+    worst_results = cell_results(entry.hidden_fault or entry.result for entry in entries)
     if faults := [result for result in worst_results if result.status in FAULTS]:
         yield Diagnostic(Topic.FAULT, faults)
     measured = [result for result in results if result.speed]
@@ -212,7 +217,7 @@ def _of_machine(machine: Machine, entries: list[Entry], explains: bool) -> Itera
     elif explains:  # This is no fault of a card, which may have fp64 tensor cores.
         for entry, gain in gains([entry for entry in entries if entry.result.usable]).items():
             if entry.result.work.precision == WIDER and gain.verdict == "faster":
-                yield Diagnostic(Topic.SLOWER_THAN_WIDER, [entry.result], gain.ratio.value)
+                yield Diagnostic(Topic.SLOWER_THAN_WIDER, cell_results([entry.result]), gain.ratio.value)
 
 
 def _by_machine(entries: list[Entry]) -> list[tuple[Machine, list[Entry]]]:
@@ -244,8 +249,7 @@ def far_slower(entries: list[Entry]) -> list[FarSlower]:
                 is_worst = factor >= (worst[key].factor if key in worst else _FAR_SLOWER)
                 if not is_worst:
                     continue
-                rounds_otherwise = _is_as_shipped(result) and leader.cell.accuracy != result.cell.accuracy
-                is_explained = result.is_overhead or rounds_otherwise
+                is_explained = result.is_overhead or _round_differently(result, leader)
                 if not is_explained and compare(result, leader).verdict == "faster":
                     worst[key] = FarSlower(entry, contest, factor, over_fp32.get(entry))
     return sorted(worst.values(), key=lambda slower: -slower.factor)

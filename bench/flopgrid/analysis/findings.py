@@ -127,7 +127,7 @@ def faster_calls(entries: list[Entry]) -> list[FasterCall]:
     """Return each faster call once for a contender and precision, where it gains most. The largest gain is first."""
     calls = []
     for entry in entries:
-        best = entry.result.cell.best_gflops
+        best = entry.result.record.best_gflops
         if not best:
             continue
         plain = entry.result.gflops
@@ -138,7 +138,7 @@ def faster_calls(entries: list[Entry]) -> list[FasterCall]:
         result = call.entry.result
         source = result.source
         key = _CallKey(
-            source.machine, source.contender, result.work.workload, result.work.precision, result.cell.best_call
+            source.machine, source.contender, result.work.workload, result.work.precision, result.record.best_call
         )
         largest.setdefault(key, call)
     return list(largest.values())

@@ -62,7 +62,7 @@ class Series:
     @property
     def is_entry(self) -> bool:
         """Say whether a matrix has shown it: it is no mere point on a curve, nor one product of a step."""
-        is_shown = any(point.result.speed and point.result.cell.stage != "curve" for point in self.points)
+        is_shown = any(point.result.speed and point.result.record.stage != "curve" for point in self.points)
         return is_shown and not self.latest.is_product_of_step
 
 

@@ -58,14 +58,14 @@ def of_last_builds(results: Sequence[Result]) -> list[Result]:
     A row of the matrix is one contender as it last was. So what it did with another version, source or settings is left
     out, whether or not the later run measured the same things.
     """
-    by_age = sorted(results, key=lambda result: result.cell.time)
+    by_age = sorted(results, key=lambda result: result.record.time)
     last_builds: dict[_Row, Build] = {}
     is_last: dict[Source, bool] = {}
     for result in reversed(by_age):
         source = result.source
         if source in is_last:
             continue
-        build = _build(source, result.cell.contender)
+        build = _build(source, result.record.contender)
         row = _Row(source.machine, source.contender, source.framework)
         last = last_builds.setdefault(row, build)
         may_be_same_version = build.version == last.version or None in (build.version, last.version)

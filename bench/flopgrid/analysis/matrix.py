@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from flopgrid.analysis.compare import Comparison, compare
 from flopgrid.analysis.latest import replaces
-from flopgrid.analysis.results import KnownProgram, Machine, Result
+from flopgrid.analysis.results import CellResult, KnownProgram, Machine, Result, cell_results
 from flopgrid.analysis.table import Table
 from flopgrid.errors import UsageError
 from flopgrid.grouping import grouped
@@ -123,7 +123,7 @@ class Entry:
     result: Result
     item: str  # what tells it from the other entries of its workload: a size or a layout, or ""
     matrix_size: int = 0  # where it is in its device's own matrix. A slow kernel's result has a smaller size
-    hidden: Sequence[Result] = ()  # its other sizes: the points of its curve, or the rest of a long list
+    hidden: Sequence[CellResult] = ()  # its other sizes: the points of its curve, or the rest of a long list
     leads: Contest | None = None  # the contest in which it is the fastest, if any
 
     @property
@@ -148,7 +148,7 @@ class Entry:
         return ContestKey(result.work.workload, result.program, self.item, result.source.machine, result.work.precision)
 
     @property
-    def hidden_fault(self) -> Result | None:
+    def hidden_fault(self) -> CellResult | None:
         """Return the worst fault on another card or at another size, unless the shown result is a fault itself."""
         if self.result.status in FAULTS:
             return None
@@ -156,7 +156,7 @@ class Entry:
         return min(faults, key=lambda result: STATUSES_BY_WEIGHT.index(result.status), default=None)
 
 
-def _at_sizes(results: list[Result], sizes: Sequence[Shape]) -> list[Result]:
+def _at_sizes(results: list[CellResult], sizes: Sequence[Shape]) -> list[CellResult]:
     """Return the results that have one of these sizes. Raise UsageError for a size that none has."""
 
     def shape(result: Result) -> Shape:
@@ -179,13 +179,13 @@ def _judge(entries: list[Entry]) -> None:
         contest.leader.leads = contest
 
 
-def _matrix_sizes(cells: list[Result]) -> dict[Machine, int]:
+def _matrix_sizes(cells: list[CellResult]) -> dict[Machine, int]:
     """Return the matrix size that each machine had in its newest run."""
-    by_age = sorted((result for result in cells if result.cell.matrix_size), key=lambda result: result.cell.time)
+    by_age = sorted((result for result in cells if result.cell.matrix_size), key=lambda result: result.record.time)
     return {result.source.machine: result.cell.matrix_size for result in by_age}
 
 
-def _matrix_size(result: Result, sizes: dict[Machine, int]) -> int:
+def _matrix_size(result: CellResult, sizes: dict[Machine, int]) -> int:
     """Return the size of the device's matrix if the result belongs in it, or else 0.
 
     A size that the user named belongs there too, if it is the matrix's size.
@@ -204,18 +204,18 @@ def _row(result: Result) -> _Row:
     )
 
 
-def _entries(cells: list[Result], sizes: dict[Machine, int]) -> list[Entry]:
+def _entries(cells: list[CellResult], sizes: dict[Machine, int]) -> list[Entry]:
     """Return the entries of each device's own matrix, with their curves behind them, and then the other cases."""
     in_matrix: dict[_Row, Entry] = {}
     named = []
     curves = defaultdict(list)
     for result in cells:
-        if result.cell.stage == "curve":
+        if result.record.stage == "curve":
             curves[_row(result), result.source.run].append(result)
         elif size := _matrix_size(result, sizes):
             other = in_matrix.setdefault(_row(result), Entry(result, result.work.operation.layout, size))
             if other.result is not result:  # a slow kernel's size, or the matrix's, has changed
-                old, new = sorted((other.result, result), key=lambda result: result.cell.time)
+                old, new = sorted((other.result, result), key=lambda result: result.record.time)
                 other.result = new if replaces(new, old) else old
         else:
             named.append(result)
@@ -228,7 +228,7 @@ def _entries(cells: list[Result], sizes: dict[Machine, int]) -> list[Entry]:
     return [*(in_matrix[row] for row in rows if row in in_matrix), *_case_by_case(named)]
 
 
-def _case_by_case(cells: list[Result]) -> list[Entry]:
+def _case_by_case(cells: list[CellResult]) -> list[Entry]:
     """Return an entry for each result. A very long list of shapes gets one for each row, that of its largest."""
     cases = Counter(work.workload for work in {result.work for result in cells})
     entries = []
@@ -249,15 +249,17 @@ def _average_epochs(entries: list[Entry]) -> None:
 
     The first epoch is slower than the rest, so the mean is of the epochs that all logs of the workload have.
     """
-    logs = {entry: known(entry.result.times) for entry in entries if entry.result.cell.schedule == "imported"}
+    imported = [entry for entry in entries if entry.result.cell and entry.result.cell.schedule == "imported"]
+    logs = {entry: known(entry.result.times) for entry in imported}
     for entry, epochs in logs.items():
-        if epochs and (rules := entry.result.work.rules):
+        cell = entry.result.cell
+        rules = entry.result.work.rules
+        if epochs and cell and rules:
             count = min(len(times) for other, times in logs.items() if times and other.task == entry.task)
-            cell = entry.result.cell
             mean = statistics.fmean(epochs[:count])
             low, high = (end * mean / cell.interval[0] for end in cell.interval[1:])
             cell = replace(cell, median_s=mean, low_s=low, high_s=high, details=replace(cell.details, epochs=count))
-            entry.result = replace(entry.result, cell=cell, speed=rules.speed(entry.result.work.operation, mean))
+            entry.result = replace(entry.result, record=cell, speed=rules.speed(entry.result.work.operation, mean))
 
 
 def selected(table: Table, frameworks: Sequence[str], precisions: Sequence[str]) -> Table:
@@ -287,12 +289,12 @@ def matrix(table: Table, sizes: Sequence[Shape] = ()) -> list[Entry]:
 
     With `sizes`, there is instead an entry for every cell that has one of those sizes.
     """
-    cells = [result for result in table.standing if not result.step]
+    cells = cell_results(table.standing)
     if sizes:
         entries = [Entry(result, result.work.size) for result in _at_sizes(cells, sizes)]
     else:
         steps = (Entry(result, result.work.size) for result in table.standing if result.step)
-        entries = [*_entries(cells, _matrix_sizes(table.results)), *steps]
+        entries = [*_entries(cells, _matrix_sizes(table.cells)), *steps]
     _average_epochs(entries)
     _judge(entries)
     return entries

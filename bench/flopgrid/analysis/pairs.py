@@ -120,15 +120,15 @@ def _within_run(result: Result) -> _WithinRun:
 
 def _pairs_within(table: Table, baseline: str | None) -> list[Pair]:
     """Pair every two contenders that did the same work on the same device, or the baseline with each other one."""
-    stored = dict.fromkeys(result.cell.contender for result in table.results)
+    stored = dict.fromkeys(result.record.contender for result in table.results)
     listed = [contender.name for run in table.runs for contender in run.manifest.spec.contenders]
     names = [name for name in dict.fromkeys([*listed, *stored]) if name in stored]  # lines are stored in any order
     if baseline is not None and baseline not in names:
         baseline = Vocabulary("contender", tuple(names))(baseline)
     pairs: list[Pair] = []
     for group in grouped(table.results, _within_run).values():
-        group.sort(key=lambda result: (result.cell.contender != baseline, names.index(result.cell.contender)))
-        pairs += [(a, b) for a, b in combinations(group, 2) if baseline in (None, a.cell.contender)]
+        group.sort(key=lambda result: (result.record.contender != baseline, names.index(result.record.contender)))
+        pairs += [(a, b) for a, b in combinations(group, 2) if baseline in (None, a.record.contender)]
     return pairs
 
 
@@ -161,7 +161,9 @@ def _pairs_between(before: list[Result], after: list[Result]) -> list[Pair]:
     pairs: list[Pair] = []
     for key, old in grouped(before, key_of).items():
         new = later.get(key, [])
-        pairs += [(a, b) for a in old for b in new if a.cell.contender == b.cell.contender or len(old) == len(new) == 1]
+        pairs += [
+            (a, b) for a in old for b in new if a.record.contender == b.record.contender or len(old) == len(new) == 1
+        ]
     return pairs
 
 
@@ -169,11 +171,11 @@ def _without_a_pair(before: Table, after: Table, pairs: list[Pair]) -> tuple[lis
     """Return the first run's figures that are in no pair: those of contenders that the second has, and the rest."""
 
     def row(result: Result) -> tuple[str, str]:
-        return result.source.machine.device, result.cell.contender
+        return result.source.machine.device, result.record.contender
 
     paired = {a for a, _ in pairs}
     known_rows = set(map(row, (*paired, *after.results)))
-    alone = [a for a in before.standing if a.speed and not a.step and a.cell.stage != "curve" and a not in paired]
+    alone = [a for a in before.standing if a.speed and not a.step and a.record.stage != "curve" and a not in paired]
     return [a for a in alone if row(a) in known_rows], [a for a in alone if row(a) not in known_rows]
 
 
@@ -280,7 +282,7 @@ class Pairing:
     def changes(self) -> dict[Change, list[str]]:
         """Return what differs between the two runs' environments, and for which contenders."""
         sources = dict.fromkeys(
-            (comparison.b.cell.contender, comparison.a.source, comparison.b.source) for comparison in self.comparisons
+            (comparison.b.record.contender, comparison.a.source, comparison.b.source) for comparison in self.comparisons
         )
         contenders: dict[Change, list[str]] = defaultdict(list)
         for name, old, new in sources:
@@ -329,7 +331,7 @@ class Pairing:
                 slower.append(comparison)
             elif comparison.doubt:
                 # The default spec's curve is from one pass by design, and has no verdicts.
-                if "curve" not in (a.cell.stage, b.cell.stage):
+                if "curve" not in (a.record.stage, b.record.stage):
                     spoilt.append(comparison)
             elif a.crowded or b.crowded or 1 / ratio.low - 1 > limit:
                 unproven.append(comparison)
@@ -338,7 +340,7 @@ class Pairing:
             lost=[b for a, b in self.pairs if is_lost(a, b)],
             absent=self.absent,
             slower=slower,
-            untried=[*self.unpaired, *(a for a in left_out if a.cell.stage != "curve")],
+            untried=[*self.unpaired, *(a for a in left_out if a.record.stage != "curve")],
             unfinished=[run for run in self.runs if run.was_cut_short],
             broken=self._broken(),
             spoilt=spoilt,

@@ -16,6 +16,7 @@ from types import MappingProxyType
 
 import msgspec
 
+from flopgrid.analysis.step_total import StepTotal, times_of_step
 from flopgrid.devices import limits
 from flopgrid.devices.catalogue import catalogue
 from flopgrid.devices.kind import NATIVE, Peak, Traits
@@ -149,22 +150,30 @@ class KnownProgram:
 
 
 class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
-    """Holds one contender's outcome for one piece of work: a single cell, or a step that sums several products."""
+    """Holds one contender's outcome for one piece of work: a single cell, or a step that sums several products.
+
+    `record` has what both have, such as a status and a time. Only the first is a `CellResult`, with a `cell`.
+    """
 
     source: Source
     work: Work
-    cell: Cell  # for a step, one that sums up its products' cells
+    record: Cell | StepTotal
     speed: float | None  # in the work's unit. Only `ok` has one
     program: KnownProgram | None = None  # that it is a step of, or a product of
     part: Part | None = None  # a product's place in its program, or in a list of shapes
     step: Step | None = None
-    products: Mapping[Operation, Result] = MappingProxyType({})  # those of the step that are in its run
+    products: Mapping[Operation, CellResult] = MappingProxyType({})  # those of the step that are in its run
     scaling_efficiency: float | None = None  # its speed on d devices over d times the speed on one
-    cards: Sequence[Result] = ()  # where like cards were measured together, each one's result
+    cards: Sequence[CellResult] = ()  # where like cards were measured together, each one's result
+
+    @property
+    def cell(self) -> Cell | None:
+        """Return the stored cell, or None for a sum of products."""
+        return None
 
     @property
     def status(self) -> Status:
-        return self.cell.status
+        return self.record.status
 
     @property
     def is_product_of_step(self) -> bool:
@@ -193,8 +202,9 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
     @property
     def is_borrowed(self) -> bool:
         """Say whether this figure, in the step of a user's function, is from the framework's own call."""
-        is_a_part = self.step is None and self.status == "ok"
-        return is_a_part and bool(self.source.environment.function) and not self.cell.is_from_function
+        if not self.cell or self.status != "ok":
+            return False
+        return bool(self.source.environment.function) and not self.cell.is_from_function
 
     @property
     def notes(self) -> list[str]:
@@ -208,19 +218,19 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
 
         Work on logical devices is never called crowded. Those start threads beyond any count, so it cannot be told.
         """
-        is_crowded = crowding.is_crowded(self.cell.other_cores, self.source.environment.threads)
+        is_crowded = crowding.is_crowded(self.record.other_cores, self.source.environment.threads)
         return is_crowded and self.source.machine.is_cpu and not self.work.spreads
 
     @property
     def unfinished(self) -> bool:
-        return self.cell.stage == "partial"
+        return self.record.stage == "partial"
 
     @property
     def is_from_one_process(self) -> bool:
         """Say whether it ran on a CPU and was not repeated, so that its speed may be only the luck of a process."""
         if self.step:
             return any(product.is_from_one_process for product in self.products.values())
-        return self.source.machine.is_cpu and not self.cell.is_repeated
+        return self.source.machine.is_cpu and not self.record.is_repeated
 
     @property
     def usable(self) -> bool:
@@ -230,32 +240,44 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
     @property
     def was_tried(self) -> bool:
         """Say whether its status tells of the contender, and not of what the run lacked or left out."""
-        return self.status != "unavailable" and (self.status != "too_slow" or self.cell.cause == "timeout")
+        return self.status != "unavailable" and (self.status != "too_slow" or self.record.cause == "timeout")
 
     # Its time
 
     @property
     def interval(self) -> Interval | None:
-        return self.cell.interval if self.speed else None
+        return self.record.interval if self.speed else None
 
     @property
     def median_s(self) -> float | None:
-        return self.cell.median_s if self.speed else None
+        return self.record.median_s if self.speed else None
 
     @cached_property
     def times(self) -> Times:
         """Return the seconds for one call in each round. A step has them only if its products were all in one race."""
-        if self.step is None and self.cell.round_calls:
-            return [statistics.fmean(samples) if samples else None for samples in unpack_rounds(self.cell.rounds)]
-        if self.step is None:  # Its figure is a median, and so are its rounds.
-            return verdict.round_times(unpack_rounds(self.cell.rounds))
-        return step_totals(self.step, [self.products[part.operation].times for part in self.step.parts])
+        if self.step:
+            return times_of_step(self.step, [self.products[part.operation].times for part in self.step.parts])
+        assert self.cell is not None
+        rounds = unpack_rounds(self.cell.rounds)
+        if self.cell.round_calls:
+            return [statistics.fmean(samples) if samples else None for samples in rounds]
+        return verdict.round_times(rounds)  # Its figure is a median, and so are its rounds.
 
     @property
     def epoch_s(self) -> float | None:
         """Return the seconds that the model's data set would take, if this is a training step."""
-        samples = self.cell.details.epoch_samples
+        samples = self.cell.details.epoch_samples if self.cell else 0
         return samples / self.speed if samples and self.speed else None
+
+    @property
+    def epochs_averaged(self) -> int:
+        """Return how many epochs of an imported log its figure is the mean of, or 0 if it is no such log."""
+        return self.cell.details.epochs if self.cell else 0
+
+    @property
+    def rel_error(self) -> float | None:
+        """Return its relative numerical error. A sum of products has no single one."""
+        return self.cell.rel_error if self.cell else None
 
     def share_of(self, part: Part) -> float | None:
         """Return the share of the step's time that this product takes."""
@@ -266,7 +288,7 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     def gflops_at(self, end: int) -> float | None:
         """Return the GFLOP/s at the median time (0), or at the low (1) or high (2) end of the time's interval."""
-        return self.cell.flops / self.cell.interval[end] / 1e9 if self.speed and self.cell.flops else None
+        return self.record.flops / self.record.interval[end] / 1e9 if self.speed and self.record.flops else None
 
     @property
     def gflops(self) -> float | None:
@@ -284,7 +306,8 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
         None applies to attention that a card computes on another unit than its precision's, since it may exceed that
         peak.
         """
-        is_emulated_on_a_card = self.cell.kernel and self.cell.computed and not self.source.machine.is_cpu
+        is_emulated_attention = self.cell and self.cell.kernel and self.cell.computed
+        is_emulated_on_a_card = is_emulated_attention and not self.source.machine.is_cpu
         if is_emulated_on_a_card and limits.support(self.source.environment.device, self.work.precision) == NATIVE:
             return None
         return self.source.peak(self.work.precision)
@@ -309,16 +332,8 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
     @property
     def intensity(self) -> float | None:
         """Return the operations for each byte that is moved, or None where that is not known."""
-        is_known = self.cell.flops and self.work.has_flops and not self.is_a_step
-        return self.cell.flops / self.work.operation.bytes if is_known else None
-
-    @property
-    def stayed_in_cache(self) -> bool:
-        """Say whether a CPU's calls all took one pair of operands, small enough for its cache."""
-        cpu = self.source.environment.device.cpu
-        if cpu is None or not self.source.machine.is_cpu or self.cell.copies_of_b or self.is_whole_model:
-            return False
-        return self.work.operation.bytes < cpu.likely_cache_bytes
+        is_known = self.record.flops and self.work.has_flops and not self.is_a_step
+        return self.record.flops / self.work.operation.bytes if is_known else None
 
     @property
     def bound(self) -> str:
@@ -340,23 +355,39 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
         return "compute" if intensity >= traits.compute_bound_intensity else ""
 
     @property
+    def is_overhead(self) -> bool:
+        """Say whether so much of its time is the cost of a call that it says little of arithmetic."""
+        if not self.cell or not self.median_s:
+            return False
+        return (self.cell.empty_call_s or 0) >= _OVERHEAD_SHARE * self.median_s
+
+
+class CellResult(Result, frozen=True, eq=False):
+    """Is the result of a single cell, and so has all the facts that a run stores of one."""
+
+    record: Cell
+
+    @property
+    def cell(self) -> Cell:
+        return self.record
+
+    @property
+    def stayed_in_cache(self) -> bool:
+        """Say whether a CPU's calls all took one pair of operands, small enough for its cache."""
+        cpu = self.source.environment.device.cpu
+        if cpu is None or not self.source.machine.is_cpu or self.cell.copies_of_b or self.is_whole_model:
+            return False
+        return self.work.operation.bytes < cpu.likely_cache_bytes
+
+    @property
     def at_its_power_limit(self) -> bool:
         """Say whether nothing held a card's clock down but the limit that it came with, as in any heavy work."""
         return self.cell.details.throttled == [POWER_CAP] and not self.source.environment.device.is_capped
 
-    @property
-    def is_overhead(self) -> bool:
-        """Say whether so much of its time is the cost of a call that it says little of arithmetic."""
-        return bool(self.median_s and (self.cell.empty_call_s or 0) >= _OVERHEAD_SHARE * self.median_s)
 
-
-def step_totals(step: Step, of_parts: Sequence[Times]) -> list[float | None]:
-    """Return the step's seconds in each round or pass, or None for one that any of its parts missed."""
-    totals: list[float | None] = []
-    for times in zip(*of_parts, strict=False):
-        parts_s = [part.count * time for part, time in zip(step.parts, times, strict=True) if time is not None]
-        totals.append(sum(parts_s) if len(parts_s) == len(times) else None)
-    return totals
+def cell_results(results: Iterable[Result]) -> list[CellResult]:
+    """Return the results without those that are sums of products."""
+    return [result for result in results if isinstance(result, CellResult)]
 
 
 def notes_of(results: Iterable[Result]) -> list[str]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from flopgrid.analysis.results import Machine, Result, Work
+from flopgrid.analysis.results import CellResult, Machine, Result, Work
 from flopgrid.grouping import grouped
 from flopgrid.model.outcomes import FAULTS
 
@@ -44,7 +44,7 @@ _RANK_OF_A_FAULT = _CardRank(1, 0, "")
 _RANK_OF_A_GAP = _CardRank(1, 1, "")
 
 
-def card_name(result: Result) -> str:
+def card_name(result: CellResult) -> str:
     device = result.cell.device
     return device if ":" in device else f"{device}:0"
 
@@ -63,7 +63,7 @@ def _shares(alike: Iterable[dict[str, float]], fewest: int) -> dict[str, float]:
     return {name: statistics.median(shares) for name, shares in by_sibling.items()}
 
 
-def _card_shares(alike: Iterable[Iterable[Result]]) -> dict[str, float]:
+def _card_shares(alike: Iterable[Iterable[CellResult]]) -> dict[str, float]:
     """Return the shares of cards, from the cells whose time is not mostly the overhead of a call."""
     speeds = []
     for cards in alike:
@@ -76,11 +76,11 @@ def card_shares(results: Iterable[Result]) -> dict[str, float]:
     return _card_shares(result.cards for result in results)
 
 
-def _across_cards(result: Result) -> _AcrossCards:
+def _across_cards(result: CellResult) -> _AcrossCards:
     return _AcrossCards(result.cell.host, result.source.machine, result.source.contender, result.work)
 
 
-def merged(results: list[Result]) -> list[Result]:
+def merged(results: list[CellResult]) -> list[CellResult]:
     """Return one run's results, with one result for all the like cards of a host.
 
     A column's results are one card's, so that its rivals have shared their rounds. Of the cards with the most speeds,
@@ -91,13 +91,13 @@ def merged(results: list[Result]) -> list[Result]:
     return [result for column in columns.values() for result in _typical(column)]
 
 
-def _typical(column: list[list[Result]]) -> Iterable[Result]:
+def _typical(column: list[list[CellResult]]) -> Iterable[CellResult]:
     """Yield the typical card's result for each cell of a column, with every card's result attached."""
     shares = _card_shares(column)
     names = [card_name(card) for cards in column for card in cards if card.speed]
     ranks = {name: _CardRank(-names.count(name), abs(shares.get(name, 0) - 1), name) for name in set(names)}
 
-    def rank(card: Result) -> _CardRank:
+    def rank(card: CellResult) -> _CardRank:
         if card.speed:
             return ranks[card_name(card)]
         return _RANK_OF_A_FAULT if card.status in FAULTS else _RANK_OF_A_GAP
@@ -125,7 +125,7 @@ def slow_cards(results: list[Result]) -> Iterator[SlowSibling]:
         yield from _slow(card_shares(column), machine, is_card=True)
 
 
-def slow_nodes(results: list[Result]) -> Iterator[SlowSibling]:
+def slow_nodes(results: list[CellResult]) -> Iterator[SlowSibling]:
     """Yield the nodes that are slow across the cells that they share with at least two others of the same hardware."""
     # The speeds are kept by hardware, then by contender and work, and then by node. A later one replaces an earlier.
     speeds: dict[str, dict[tuple[str, Work], dict[str, float]]] = defaultdict(lambda: defaultdict(dict))

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from flopgrid.analysis import siblings
 from flopgrid.analysis.latest import standing
-from flopgrid.analysis.results import Machine, Result, Source, Work
+from flopgrid.analysis.results import CellResult, Machine, Result, Source, Work, cell_results
 from flopgrid.analysis.steps import Programs, RunPrograms
 from flopgrid.devices.device import Device
 from flopgrid.devices.kinds import kind_of
@@ -59,12 +59,12 @@ class Table:
     results: list[Result]  # one for each cell and run, and for each step and run
 
     @property
-    def cells(self) -> list[Result]:
+    def cells(self) -> list[CellResult]:
         """Return the results that are not sums of products. One result stands for all like cards of a host."""
-        return [result for result in self.results if not result.step]
+        return cell_results(self.results)
 
     @property
-    def every_cell(self) -> list[Result]:
+    def every_cell(self) -> list[CellResult]:
         """Return the same as `cells`, but with a result for each card."""
         return [card for result in self.cells for card in result.cards or [result]]
 
@@ -108,7 +108,7 @@ def _machine_name(cell: Cell, device: Device, is_shared: bool) -> str:
     return f"{cell.platform}: {name}" if cell.platform and cell.platform != cell.hardware else name
 
 
-def _note_hosts(cells: list[Result]) -> None:
+def _note_hosts(cells: list[CellResult]) -> None:
     """Give each machine its latest price, and the number of devices that its host had then."""
     for result in sorted(cells, key=lambda result: (result.cell.price is not None, result.cell.time)):
         machine = result.source.machine
@@ -131,8 +131,8 @@ class TableMaker:
 
     def table(self, runs: list[Run]) -> Table:
         self._runs += runs
-        cells = []
-        steps = []
+        cells: list[CellResult] = []
+        steps: list[Result] = []
         for run in runs:
             programs = self._programs.of_run(run, self._work)
             run_cells = _with_efficiency(self._cells(run, programs))
@@ -161,7 +161,7 @@ class TableMaker:
         machine = self._machines[name]
         return Source(contender, cell.framework, machine, run, environment, cell.host, environment.clock_ghz)
 
-    def _cells(self, run: Run, programs: RunPrograms) -> list[Result]:
+    def _cells(self, run: Run, programs: RunPrograms) -> list[CellResult]:
         """Return a result for each cell of the run, with the like cards of a host merged into one."""
         sources: dict[_SourceKey, Source] = {}
         results = []
@@ -176,7 +176,7 @@ class TableMaker:
             assert work.rules is not None
             speed = work.rules.speed(work.operation, cell.interval[0]) if cell.status == "ok" else None
             program, part = programs.places.get(work, (None, None))
-            results.append(Result(source, work, cell, speed, program, part))
+            results.append(CellResult(source, work, cell, speed, program, part))
         # Workers measure the clock as they start, side by side: the highest reading is the undisturbed one.
         clocks: dict[Machine, float] = defaultdict(float)
         for source in sources.values():
@@ -195,7 +195,7 @@ def _scaling_series(result: Result) -> _ScalingSeries:
     )
 
 
-def _with_efficiency(results: list[Result]) -> list[Result]:
+def _with_efficiency(results: list[CellResult]) -> list[CellResult]:
     """Return one run's results, with a scaling efficiency for work that is spread over devices.
 
     Such work is set against the same work on one device.

@@ -17,7 +17,7 @@ _IN_THE_USERS_PYTHON = ("current", "python")  # the names of those runtimes
 def _never_ran(entries: list[Entry]) -> bool:
     """Say whether one reason, which has nothing to do with the work, stands for all of a contender's entries."""
     results = [entry.result for entry in entries]
-    reasons = {result.cell.reason for result in results}
+    reasons = {result.record.reason for result in results}
     has_started = any(result.source.environment.version for result in results)
     are_gaps = all(result.status in ("unavailable", "unsupported") for result in results)
     return are_gaps and not has_started and len(reasons) == 1
@@ -29,14 +29,15 @@ def without_absent(entries: list[Entry]) -> tuple[list[Entry], list[str]]:
     If nobody ran, all entries stay: a sheet needs a row.
     """
     by_contender = grouped(entries, lambda entry: entry.result.source.contender)
-    absent = {name: group[0].result.cell for name, group in by_contender.items() if _never_ran(group)}
+    absent = {name: group[0].result for name, group in by_contender.items() if _never_ran(group)}
     present = [entry for entry in entries if entry.result.source.contender not in absent]
     if not any(entry.speed for entry in present):
         return entries, []
     lines = []
-    for reason, names in grouped(absent, lambda name: absent[name].reason).items():
-        log = absent[names[0]].log
-        lines.append(f"No {listed(names, 12, 'or')}: {reason}" + (f" (see {log})" if log else ""))
+    for reason, names in grouped(absent, lambda name: absent[name].record.reason).items():
+        cell = absent[names[0]].cell
+        see_log = f" (see {cell.log})" if cell and cell.log else ""
+        lines.append(f"No {listed(names, 12, 'or')}: {reason}{see_log}")
     return present, lines
 
 

@@ -19,7 +19,7 @@ import pandas as pd
 from flopgrid.analysis.cost import CostRow
 from flopgrid.analysis.history import Series
 from flopgrid.analysis.matrix import Entry
-from flopgrid.analysis.results import Result
+from flopgrid.analysis.results import CellResult
 from flopgrid.display import escape
 from flopgrid.display.export import CELL_COLUMNS, Export
 from flopgrid.display.matrix_boxes import doubt_marks, smaller_size
@@ -79,14 +79,14 @@ class Chart:
         return spec
 
 
-def points_of(results: list[Result]) -> pd.DataFrame:
+def points_of(results: list[CellResult]) -> pd.DataFrame:
     """Return a frame with a row for each measured cell, as the functions below take it."""
     names = "framework workload precision m n k size layout devices gflops gflops_low gflops_high rel_error arithmetic"
     names += " intensity peak_gflops peak_basis scaling_efficiency"
     columns = {
         **{name: CELL_COLUMNS[name] for name in names.split()},
         "row": lambda result: result.source.contender,
-        "flops": lambda result: result.cell.flops,
+        "flops": lambda result: result.record.flops,
         "headline": lambda result: result.work.is_headline,
         "one_product": lambda result: result.work.has_flops and not (result.work.spreads or result.is_whole_model),
         "on_cpu": lambda result: result.source.machine.is_cpu,
@@ -311,7 +311,7 @@ def history(all_series: list[Series]) -> Iterator[Chart]:
     It shows every contender's most often measured entry of the matrix. A ring marks a proven change.
     """
     plain = [series for series in all_series if series.is_entry and series.latest.work.is_headline]
-    plain.sort(key=lambda series: sum(point.result.cell.stage != "curve" for point in series.points))
+    plain.sort(key=lambda series: sum(point.result.record.stage != "curve" for point in series.points))
     groups = grouped(plain, lambda series: (series.latest.source.machine.name, series.latest.work.precision))
     for machine, precision in sorted(groups, key=lambda key: (key[0], PRECISION.choices.index(key[1]))):
         # The most often measured series are sorted last, so each contender keeps that one.

@@ -16,7 +16,7 @@ import msgspec
 
 from flopgrid.analysis import siblings
 from flopgrid.analysis.diagnostics import Topic
-from flopgrid.analysis.results import Result
+from flopgrid.analysis.results import CellResult
 from flopgrid.devices.device import Device
 from flopgrid.devices.kinds import kind_of
 from flopgrid.display import escape
@@ -148,7 +148,7 @@ def _contender(run: Run, cells: list[Cell]) -> Iterator[str]:
         yield from (f"    | {line[:160]}" for line in _tail(run.folder / log, _LOG_LINES))
 
 
-def _card(name: str, results: list[Result], share: float | None) -> str:
+def _card(name: str, results: list[CellResult], share: float | None) -> str:
     """Return one card's line. `share` is its speed over that of its siblings, the other cards of its kind."""
     measured = [result.cell for result in results if result.speed]
     facts = [f"{len(measured)} cells verified", f"{share:.0%} of its siblings' speed" if share else ""]

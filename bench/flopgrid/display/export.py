@@ -19,7 +19,7 @@ import msgspec
 
 from flopgrid.analysis.findings import gains
 from flopgrid.analysis.matrix import Entry
-from flopgrid.analysis.results import Result
+from flopgrid.analysis.results import CellResult, Result
 from flopgrid.display import escape
 from flopgrid.display.metrics import Reading
 from flopgrid.display.wording.diagnostics import hidden_fault
@@ -94,7 +94,12 @@ def attention_columns(operation_of: Callable[[Item], Operation]) -> dict[str, Ca
     return {name: partial(read, name) for name in names}
 
 
-CELL_COLUMNS: dict[str, Callable[[Result], Value]] = {
+def _function(result: Result) -> str:
+    """Return the user's function that the figure is of, or "" if it is of a framework's own call."""
+    return "" if result.is_borrowed else result.source.environment.function
+
+
+CELL_COLUMNS: dict[str, Callable[[CellResult], Value]] = {
     **_from("cell", "contender framework device hardware"),
     **_from("work", "precision workload"),
     **_from("work.operation", "m n k"),
@@ -121,7 +126,7 @@ CELL_COLUMNS: dict[str, Callable[[Result], Value]] = {
     **_from("cell", "stage"),
     **_from("", "crowded"),
     "yardstick_s": lambda result: result.cell.yardstick.median_s if result.cell.yardstick else None,
-    "function": lambda result: "" if result.is_borrowed else result.source.environment.function,
+    "function": _function,
     "source_hash": lambda result: "" if result.is_borrowed else result.source.environment.source_hash,
     **_from("cell", "call best_gflops best_call tuned"),
     "power_limit_w": lambda result: result.source.environment.device.power_limit_w or None,
@@ -142,14 +147,13 @@ def matrix_export(entries: list[Entry], metric: str, read: Callable[[Entry], Rea
         **_from("result.work", "precision workload"),
         **_from("result.work.operation", "m n k"),
         **_from("result.work", "size"),
-        **_from("result.cell", "status reason"),
+        **_from("result.record", "status reason"),
         **_from("result", "gflops speed"),
         **_from("result.work", "unit"),
         "winner": lambda entry: entry.winner,
-        **_from("result.cell", "arithmetic computed"),
-        **_from("result", "bound"),
-        **_from("result.cell", "rel_error"),
-        **_from("result", "share_of_peak peak_basis"),
+        **_from("result.record", "arithmetic"),
+        "computed": lambda entry: entry.result.cell.computed if entry.result.cell else "",
+        **_from("result", "bound rel_error share_of_peak peak_basis"),
         **_from("result.source.environment", "threads"),
         "fault": hidden_fault,
         **_from("result", "median_s scaling_efficiency"),
@@ -159,14 +163,15 @@ def matrix_export(entries: list[Entry], metric: str, read: Callable[[Entry], Rea
         "low_s": lambda entry: entry.result.interval[1] if entry.result.interval else None,
         "high_s": lambda entry: entry.result.interval[2] if entry.result.interval else None,
         "program": lambda entry: entry.result.program.title if entry.result.program else "",
-        **_from("result.cell", "stage"),
+        **_from("result.record", "stage"),
         **_from("result", "crowded"),
         "gain": lambda entry: gain_of[entry].ratio.value if entry in gain_of else None,
         "gain_low": lambda entry: gain_of[entry].ratio.low if entry in gain_of else None,
         "gain_high": lambda entry: gain_of[entry].ratio.high if entry in gain_of else None,
         "gain_verdict": lambda entry: gain_of[entry].verdict if entry in gain_of else "",
-        "function": lambda entry: CELL_COLUMNS["function"](entry.result),
-        **_from("result.cell", "call best_gflops best_call tuned"),
+        "function": lambda entry: _function(entry.result),
+        "call": lambda entry: entry.result.cell.call if entry.result.cell else "",
+        **_from("result.record", "best_gflops best_call tuned"),
         "matrix_size": lambda entry: entry.matrix_size or None,
         "cards": lambda entry: len(entry.card_speeds) or 1,
         "slowest_card": lambda entry: min(entry.card_speeds, default=None),
@@ -174,6 +179,6 @@ def matrix_export(entries: list[Entry], metric: str, read: Callable[[Entry], Rea
         **_from("result.source.environment", "version"),
         "recommended": lambda entry: entry in picked,
         "notes": lambda entry: " ".join(entry.result.notes),
-        **_from("result.cell", "kernel"),
+        "kernel": lambda entry: entry.result.cell.kernel if entry.result.cell else "",
     }
     return Export.of(entries, columns)

@@ -27,7 +27,7 @@ def _box(point: Point | None, unit: ShownUnit, legend: Boxes) -> Box:
         return Box()
     result = point.result
     if result.status != "ok":
-        return Box(result.status, tone="fault", tip=result.cell.reason)
+        return Box(result.status, tone="fault", tip=result.record.reason)
     under = f"{point.verdict} {times(point.comparison.ratio.value)}" if point.changed and point.comparison else ""
     tone = {"faster": "winner", "slower": "fault"}.get(point.verdict, "")
     return Box(unit.figure(result.speed) + legend.marked(doubt_marks(result)), under, tone)
@@ -124,7 +124,7 @@ def _row(series: Series, point: Point) -> HistoryRow:
         precision=work.precision,
         size=work.size,
         run=source.run.manifest.id,
-        time=result.cell.time,
+        time=result.record.time,
         status=result.status,
         speed=result.speed,
         unit=work.unit,

@@ -12,7 +12,7 @@ from textwrap import shorten
 
 from flopgrid.analysis.compare import Comparison
 from flopgrid.analysis.products import ListedProduct
-from flopgrid.analysis.results import Result
+from flopgrid.analysis.results import CellResult
 from flopgrid.display.export import Value, attention_columns
 from flopgrid.display.sheet import Sheet, plain_sheet
 from flopgrid.display.wording.words import duration, figure, times, unit_for
@@ -36,8 +36,8 @@ PRODUCT_COLUMNS: dict[str, Callable[[ListedProduct], Value]] = {
 }
 
 COMPARISON_COLUMNS: dict[str, Callable[[Comparison], Value]] = {
-    "a": lambda comparison: comparison.a.cell.contender,
-    "b": lambda comparison: comparison.b.cell.contender,
+    "a": lambda comparison: comparison.a.record.contender,
+    "b": lambda comparison: comparison.b.record.contender,
     "precision": lambda comparison: comparison.b.work.precision,
     "m": lambda comparison: comparison.b.work.operation.m,
     "n": lambda comparison: comparison.b.work.operation.n,
@@ -59,7 +59,7 @@ COMPARISON_COLUMNS: dict[str, Callable[[Comparison], Value]] = {
 }
 
 
-def cells_sheet(results: list[Result], names_card: bool) -> Sheet:
+def cells_sheet(results: list[CellResult], names_card: bool) -> Sheet:
     """Return the sheet of one workload on one device in one run. `names_card` puts the device's id in the title."""
     reasons = dict.fromkeys(result.cell.reason for result in results if result.cell.reason)
     numbers = {reason: f"[{number}]" for number, reason in enumerate(reasons, 1)}
@@ -119,8 +119,8 @@ def comparisons_sheet(comparisons: list[Comparison]) -> Sheet:
         comparisons,
         keys={
             "case": lambda comparison: f"{comparison.b.work.precision} {comparison.b.work.shown_size}",
-            "a": lambda comparison: comparison.a.cell.contender,
-            "b": lambda comparison: comparison.b.cell.contender,
+            "a": lambda comparison: comparison.a.record.contender,
+            "b": lambda comparison: comparison.b.record.contender,
         },
         figures={
             "measured": lambda comparison: times(comparison.raw_speedup) if comparison.machine_speedup else "",

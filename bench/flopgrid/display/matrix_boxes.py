@@ -13,7 +13,7 @@ from collections.abc import Callable
 from flopgrid.analysis.advice.expected import Expectation
 from flopgrid.analysis.compare import Comparison
 from flopgrid.analysis.matrix import Entry
-from flopgrid.analysis.results import Result
+from flopgrid.analysis.results import Result, cell_results
 from flopgrid.display.metrics import BEST, SPEED, Metric, Reading
 from flopgrid.display.sheet import Box
 from flopgrid.display.wording.diagnostics import hidden_fault
@@ -52,7 +52,7 @@ def _marks_that_apply(applies: dict[str, bool]) -> str:
 
 def doubt_marks(result: Result) -> str:
     """Return the marks that say why a result may not compare fairly with others."""
-    return _marks_that_apply({"!": result.crowded, "p": result.unfinished, "t": result.cell.tuned})
+    return _marks_that_apply({"!": result.crowded, "p": result.unfinished, "t": result.record.tuned})
 
 
 def smaller_size(entry: Entry) -> str:
@@ -119,7 +119,7 @@ class MetricBoxes(EntryBoxes):
         columns = grouped((entry.result for entry in entries if entry.speed), lambda result: result.work.precision)
         self._emulated: set[str] = set()  # the precisions that are emulated throughout
         for precision, results in columns.items():
-            if all(result.cell.arithmetic == "emulated" for result in results):
+            if all(result.record.arithmetic == "emulated" for result in results):
                 self._emulated.add(precision)
         self._marked_above: set[str] = set()
 
@@ -137,9 +137,10 @@ class MetricBoxes(EntryBoxes):
         cell = result.cell
         reading = self.readings[entry]
         if not result.speed:
-            cited = self.cite(f"{cell.reason} (see {cell.log})" if cell.log else cell.reason)
+            reason = result.record.reason
+            cited = self.cite(f"{reason} (see {cell.log})" if cell and cell.log else reason)
             text = "–" if result.status == "unsupported" else result.status
-            return Box(f"{text} {cited}", tone="fault" if result.status in FAULTS else "gap", tip=cell.reason)
+            return Box(f"{text} {cited}", tone="fault" if result.status in FAULTS else "gap", tip=reason)
         if reading.value is None:
             return Box(f"unknown {self.cite(self.metric.missing)}", tone="gap", tip=self.metric.missing)
         under = self._under(entry)
@@ -154,7 +155,7 @@ class MetricBoxes(EntryBoxes):
         if fault := hidden_fault(entry):
             under = f"{under} {self.cite(fault)}".strip()
             tone = "fault"
-        tip = ", ".join(filter(None, (cell.types, cell.computed, cell.kernel, cell.call)))
+        tip = ", ".join(filter(None, (cell.types, cell.computed, cell.kernel, cell.call))) if cell else ""
         heat = max(0.0, 1 - (self.hottest - math.log(reading.value)) / self.span) if reading.value else 0
         return Box(self.metric.text(reading.value / self.unit.size) + marks + size, under, tone, heat, tip)
 
@@ -173,7 +174,8 @@ class MetricBoxes(EntryBoxes):
 
     def _kernels(self) -> list[str]:
         """Return a line that says which attention kernel each contender used, where that is known."""
-        with_kernel = (entry.result for entry in self.readings if entry.result.cell.kernel)
+        cells = cell_results(entry.result for entry in self.readings)
+        with_kernel = (result for result in cells if result.cell.kernel)
         clauses = []
         for kernel, results in grouped(with_kernel, lambda result: result.cell.kernel).items():
             clauses.append(f"{listed(result.source.contender for result in results)}: {kernel}")
@@ -181,7 +183,7 @@ class MetricBoxes(EntryBoxes):
 
     def _marks_of(self, entry: Entry) -> str:
         result = entry.result
-        is_emulated = result.cell.arithmetic == "emulated" and result.work.precision not in self._marked_above
+        is_emulated = result.record.arithmetic == "emulated" and result.work.precision not in self._marked_above
         is_winner = entry.winner and self.metric is SPEED
         marks = _marks_that_apply({"*": is_winner, "~": is_emulated, "^": result.is_overhead, "f": result.is_borrowed})
         return marks + doubt_marks(result) + _BASIS_MARKS[self.readings[entry].basis]
@@ -191,7 +193,7 @@ class MetricBoxes(EntryBoxes):
         result = entry.result
         work = result.work
         cell = result.cell
-        if result.is_a_step:
+        if not cell or result.is_whole_model:
             return duration(result.median_s)
         if work.operation.devices > 1 and result.scaling_efficiency:
             return f"{result.scaling_efficiency:.0%} of ideal"

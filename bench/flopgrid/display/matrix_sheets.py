@@ -86,7 +86,7 @@ def _title(entries: list[Entry], metric: Metric, unit: str = "") -> str:
 def _places(entries: list[Entry]) -> list[dict[str, str]]:
     """Return each entry's label on the four axes of a sheet: case, precision, contender and machine."""
     # Two runs may call one shape by two names: the newest stands for both.
-    by_age = sorted(entries, key=lambda entry: entry.result.cell.time)
+    by_age = sorted(entries, key=lambda entry: entry.result.record.time)
     names = {(entry.result.work.workload, entry.item): _case(entry) for entry in by_age}
     size = _shared_size(entries)
     machines = _machine_names(entries)
@@ -188,7 +188,7 @@ def _metric_sheet(family: list[Entry], metric: Metric, read: Callable[[Entry], R
     boxes = MetricBoxes(with_boxes, metric, read)
     title = _title(shown, metric, boxes.unit.name)
     sheet = step_sheet(title, shown, boxes, verbose) if has_steps else _sheet(title, shown, boxes)
-    reasons = grouped(lacking, lambda name: listed((entry.result.cell.reason for entry in lacking[name]), 2))
+    reasons = grouped(lacking, lambda name: listed((entry.result.record.reason for entry in lacking[name]), 2))
     sheet.reasons += [f"No {listed(names, 12, 'or')}: {reason}" for reason, names in reasons.items()]
     sheet.reasons += absences
     return sheet

@@ -37,7 +37,7 @@ def _share_of_peak(result: Result, price_of: PriceOf) -> Reading:
 
 
 def _error(result: Result, price_of: PriceOf) -> Reading:
-    return Reading(result.cell.rel_error)
+    return Reading(result.rel_error)
 
 
 def _per_dollar(result: Result, price_of: PriceOf) -> Reading:
@@ -49,7 +49,7 @@ def _per_watt(result: Result, price_of: PriceOf) -> Reading:
     """Return the speed over the measured power, or else over the devices' rated power."""
     assert result.speed is not None
     devices = result.work.operation.devices
-    if result.cell.watts and devices == 1:  # only the first card's is measured
+    if result.cell and result.cell.watts and devices == 1:  # only the first card's is measured
         return Reading(result.speed / result.cell.watts)
     rated = limits.rated_watts(result.source.environment.device)
     return Reading(result.speed / (rated * devices), "rated power") if rated else Reading(None)
@@ -57,7 +57,7 @@ def _per_watt(result: Result, price_of: PriceOf) -> Reading:
 
 SPEED = Metric("speed", "{unit}", lambda result, price_of: Reading(result.speed))
 BEST = Metric(
-    "best", "{unit} of the fastest call", lambda result, price_of: Reading(result.cell.best_gflops or result.speed)
+    "best", "{unit} of the fastest call", lambda result, price_of: Reading(result.record.best_gflops or result.speed)
 )
 _ALL = (
     SPEED,

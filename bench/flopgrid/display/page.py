@@ -13,6 +13,7 @@ from markupsafe import Markup
 from flopgrid.analysis.advice.shortlist import Advice
 from flopgrid.analysis.cost import costs, is_priceable
 from flopgrid.analysis.pricing import Prices
+from flopgrid.analysis.results import cell_results
 from flopgrid.analysis.table import Table
 from flopgrid.display import drawing, sections
 from flopgrid.display.charts import Chart
@@ -74,7 +75,7 @@ class Report:
         """
         table, left_out = _within_limits(whole)
         summary = Summary.of(table, prices=prices)
-        cells = [result for result in table.standing if not result.step]
+        cells = cell_results(table.standing)
         priced = costs(summary.entries, prices, baseline) if any(map(is_priceable, summary.entries)) else None
         if not priced and baseline:
             raise UsageError("--baseline has nothing to apply to: these runs have no measured product or training step")

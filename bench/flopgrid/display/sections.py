@@ -18,7 +18,7 @@ from flopgrid.analysis.cost import Costs
 from flopgrid.analysis.findings import machine_ratios
 from flopgrid.analysis.history import Judge, series_of
 from flopgrid.analysis.matrix import Entry
-from flopgrid.analysis.results import Machine, Result, Source
+from flopgrid.analysis.results import CellResult, Machine, Source, cell_results
 from flopgrid.analysis.table import Table
 from flopgrid.display import advice_chart, charts
 from flopgrid.display.advice_sheets import advice_sheet
@@ -66,7 +66,7 @@ class Section:
         return self.has_text or bool(self.charts or self.folded_charts)
 
 
-def _points(results: list[Result]) -> Points:
+def _points(results: list[CellResult]) -> Points:
     machines = grouped((result for result in results if result.usable), lambda result: result.source.machine.name)
     return {name: charts.points_of(on_machine) for name, on_machine in islice(machines.items(), MOST_CHARTED_DEVICES)}
 
@@ -197,7 +197,7 @@ class _EnvironmentKey(NamedTuple):
     threads: int
 
 
-def environment_section(results: list[Result]) -> Section:
+def environment_section(results: list[CellResult]) -> Section:
     """Return the section that lists each distinct environment in which a contender started."""
     distinct: dict[_EnvironmentKey, Source] = {}
     for source in dict.fromkeys(result.source for result in results):
@@ -239,10 +239,10 @@ def _captioned(of_one_kind: list[Chart], caption: str) -> list[Chart]:
     return [replace(chart, caption="" if index else caption) for index, chart in enumerate(of_one_kind)]
 
 
-def chart_section(cells: list[Result], summary: Summary) -> Section:
+def chart_section(cells: list[CellResult], summary: Summary) -> Section:
     """Return the section of charts. Where models' usual precisions have curves, those of the others are folded."""
     points = _points(cells)
-    best = _points([entry.result for entry in summary.entries if not entry.result.step])
+    best = _points(cell_results(entry.result for entry in summary.entries))
     by_size = _charts(points, charts.speed_by_size)
     shown = TRAINED_IN if any(chart.precision in TRAINED_IN for chart in by_size) else PRECISIONS
     drawn = [

@@ -45,7 +45,7 @@ def _columns(entries: list[Entry]) -> list[Column]:
 
 def _step_of(steps: list[Result]) -> Step:
     """Return the step that these results share, as the newest of them has it."""
-    step = max(steps, key=lambda result: result.cell.time).step
+    step = max(steps, key=lambda result: result.record.time).step
     assert step is not None
     return step
 
@@ -82,7 +82,7 @@ def _per_token(steps: list[Result]) -> Iterator[str]:
         durations = ", ".join(
             f"{step.source.contender} {duration((step.median_s or 0) / tokens)}" for step in on_machine
         )
-        work = f"{tokens:,} per step, {figure(on_machine[0].cell.flops / 1e9)} GFLOP"
+        work = f"{tokens:,} per step, {figure(on_machine[0].record.flops / 1e9)} GFLOP"
         yield f"Matmul time per token in {on_machine[0].work.precision}{where} ({work}): {durations}"
 
 
@@ -102,7 +102,7 @@ def _differences(models: list[Result]) -> list[str]:
     for precision, results in grouped(measured, lambda model: model.work.precision).items():
         errors = []
         for result in results:
-            error = f"{result.cell.rel_error:.0e}" if result.cell.rel_error else "0"
+            error = f"{result.rel_error:.0e}" if result.rel_error else "0"
             errors.append(f"{result.source.contender} {error}")
         lines.append(f"{precision} differs from torch's fp32 by: {', '.join(dict.fromkeys(errors))}")
     return lines

@@ -21,6 +21,8 @@ from flopgrid.store.records import Cell, Environment, Manifest
 OldStage = Literal["scout", "pass"]
 _DEFAULT_LADDER = (128, 256, 512, 1024, 2048, 4096, 8192, 16384)
 _OLD_STAGES = get_args(OldStage)
+# A tuned call went round its framework's dispatch. This is the most that one has been seen to take, in tf.function.
+_DISPATCH_S = 1.5e-3
 
 
 @cache
@@ -114,6 +116,7 @@ def migrate(cells: list[Cell], environments: Iterable[Environment], manifest: Ma
         cell.reason = cell.reason and redacted(cell.reason)
         # Only a product had its layout in that name.
         cell.tuned = manifest.spec.tuning and cell.variant.endswith(("NN", "NT", "TN", "TT"))
+        cell.untimed_s = _DISPATCH_S if cell.tuned else 0
     if not manifest.spec.sizes:
         on_ladders = [cell for cell in cells if cell.case.workload_rules.headline]
         for of_one_device in grouped(on_ladders, lambda cell: (cell.host, cell.device)).values():

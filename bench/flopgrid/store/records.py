@@ -184,6 +184,7 @@ class Cell(msgspec.Struct, omit_defaults=True, gc=False):
     variant: str = ""  # a short name for the call
     call: str = ""  # the line of code that was timed
     tuned: bool = False  # that call was picked as the fastest of several, and need not be the plain one
+    untimed_s: float = 0  # the most that the user's own call may take beyond what was timed. Only a migration sets it
     trials: dict[str, float] = {}  # the figure of each alternative call
     dropped: dict[str, str] = {}  # those that did not work, and why
     best_call: str = ""  # the fastest alternative, if it is proven at least a tenth faster
@@ -207,9 +208,19 @@ class Cell(msgspec.Struct, omit_defaults=True, gc=False):
         return self.variant.startswith("function")
 
     @property
+    def passes(self) -> list[float | None]:
+        """The seconds for one call in each pass."""
+        return self.details.passes
+
+    @property
     def is_repeated(self) -> bool:
         """Whether its figure comes from several processes."""
         return are_enough(self.details.passes)
+
+    @property
+    def is_plain_median(self) -> bool:
+        """Whether an `ok` cell's figure is just the median of its rounds, as it was before there were stages."""
+        return not self.stage
 
     @property
     def scatter(self) -> Scatter:

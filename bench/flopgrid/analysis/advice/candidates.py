@@ -15,7 +15,7 @@ from flopgrid.analysis.advice.estimates import DeviceModel, Estimate
 from flopgrid.analysis.advice.steps import DeviceSpeeds
 from flopgrid.analysis.offers import Offers
 from flopgrid.analysis.pricing import Prices, Pricing
-from flopgrid.analysis.results import Machine, Result
+from flopgrid.analysis.results import CellResult, Machine, Result, cell_results
 from flopgrid.analysis.table import Table
 from flopgrid.devices.catalogue import Datasheet, catalogue
 from flopgrid.grouping import grouped
@@ -104,7 +104,7 @@ class OwnMachine(Candidate):
     models: dict[str, DeviceModel] = field(default_factory=dict)
     measured: dict[Operation, Estimate] = field(default_factory=dict)
 
-    def learn(self, cells: list[Result], is_for_a_step: bool) -> None:
+    def learn(self, cells: list[CellResult], is_for_a_step: bool) -> None:
         """Keep the times of these cells, and fit a model of the machine to them in each precision.
 
         For a step, thin products whose weights stayed in the cache are left out, since a real step could not match
@@ -119,9 +119,9 @@ class OwnMachine(Candidate):
             prior = estimates.of_catalogue(self.datasheet, precision, chip_share) if self.datasheet else None
             self.models[precision] = estimates.calibrated(prior, in_precision)
         drift = 1 + source.machine.drift  # as between any two runs
-        for cell in sorted(cells, key=lambda cell: cell.cell.time):
-            median_s, low_s, high_s = cell.cell.interval
-            self.measured[cell.work.operation] = Estimate(median_s, low_s / drift, high_s * drift, "measured")
+        for result in sorted(cells, key=lambda result: result.cell.time):
+            median_s, low_s, high_s = result.cell.interval
+            self.measured[result.work.operation] = Estimate(median_s, low_s / drift, high_s * drift, "measured")
 
     def model(self, precision: str, for_attention: bool = False) -> DeviceModel | None:
         if self.datasheet and (for_attention or precision not in self.models):
@@ -155,7 +155,7 @@ def is_plain_product(result: Result) -> bool:
 
 def _own_machines(table: Table, is_for_a_step: bool) -> Iterator[OwnMachine]:
     """Yield a candidate for each machine and contender that has measured products."""
-    products = filter(is_plain_product, table.standing)
+    products = filter(is_plain_product, cell_results(table.standing))
     groups = grouped(products, lambda cell: (cell.source.machine, cell.source.contender))
     for (machine, contender), cells in groups.items():
         datasheet = catalogue().find(machine.hardware)

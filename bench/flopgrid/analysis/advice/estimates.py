@@ -17,7 +17,7 @@ from flopgrid.analysis.advice.curve import ATTENTION, SIXTEEN_BITS, Curve, Load,
 from flopgrid.analysis.advice.fitted import Fitted, Kernels, fitted
 from flopgrid.analysis.advice.reported_speeds import reported_speed
 from flopgrid.analysis.advice.steps import DeviceSpeeds
-from flopgrid.analysis.results import Result
+from flopgrid.analysis.results import CellResult
 from flopgrid.devices.catalogue import Datasheet, catalogue
 from flopgrid.devices.kinds import kind_of
 from flopgrid.model.precisions import PRECISIONS
@@ -203,7 +203,7 @@ def card(
     )
 
 
-def _of_measurements(cells: list[Result]) -> DeviceModel:
+def _of_measurements(cells: list[CellResult]) -> DeviceModel:
     """Return a first guess at a CPU, or at a device that the catalogue lacks. Its arithmetic and memory take turns."""
     source = cells[0].source
     best_gflops = max(cell.gflops or 0 for cell in cells)
@@ -230,7 +230,7 @@ def _of_measurements(cells: list[Result]) -> DeviceModel:
     return replace(model, bandwidth_range=bandwidth_range, has_tiles=False, most_intensity=most_intensity)
 
 
-def _speedup(model: DeviceModel, cells: list[Result]) -> float:
+def _speedup(model: DeviceModel, cells: list[CellResult]) -> float:
     """Return how many times as fast the cells ran as the model predicts: the median over the longer ones."""
     longest_s = max(cell.cell.interval[0] for cell in cells)
     telling = [cell for cell in cells if cell.cell.interval[0] >= _TELLING * longest_s]
@@ -238,7 +238,7 @@ def _speedup(model: DeviceModel, cells: list[Result]) -> float:
     return float(statistics.median(seconds / [cell.cell.interval[0] for cell in telling]))
 
 
-def calibrated(prior: DeviceModel | None, cells: list[Result]) -> DeviceModel:
+def calibrated(prior: DeviceModel | None, cells: list[CellResult]) -> DeviceModel:
     """Return a model that is fitted to one contender's cells, starting from `prior` if there is one.
 
     Its arithmetic is as fast as in the products that arithmetic bounds, and its memory likewise.

@@ -9,7 +9,7 @@ from flopgrid.analysis.advice.candidates import is_plain_product
 from flopgrid.analysis.advice.curve import Products
 from flopgrid.analysis.advice.estimates import Estimate, of_catalogue
 from flopgrid.analysis.matrix import Entry
-from flopgrid.analysis.results import Machine
+from flopgrid.analysis.results import CellResult, Machine
 from flopgrid.devices.catalogue import catalogue
 from flopgrid.workloads.operation import Operation
 
@@ -54,7 +54,7 @@ def _expectation(entry: Entry) -> Expectation | None:
         estimates.append((count, model.estimates(Products([operation]))[0]))
     seconds = sum(count * estimate.seconds for count, estimate in estimates)
     high_s = sum(count * estimate.high_s for count, estimate in estimates)
-    if result.at_its_power_limit:  # a 70 W card never holds its highest clock
+    if isinstance(result, CellResult) and result.at_its_power_limit:  # A 70 W card never holds its highest clock.
         details = result.cell.details
         high_s *= details.max_sm_mhz / details.sm_mhz if details.max_sm_mhz and details.sm_mhz else 1
     return Expectation(entry, seconds, high_s) if seconds > _LONG_ENOUGH_S * sum(counts.values()) else None

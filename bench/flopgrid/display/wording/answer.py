@@ -157,7 +157,7 @@ def _no_answer(answer: Answer) -> str:
         return f"There is no answer{for_task} yet: its figures are crowded or unfinished."
     manifest = answer.pick.leader.result.source.run.manifest
     if answer.is_from_one_process:
-        is_curve = answer.pick.leader.result.cell.stage == "curve"
+        is_curve = answer.pick.leader.result.record.stage == "curve"
         flags = {"sizes": answer.pick.leader.result.work.size} if is_curve else {}
         if manifest.spec.rounds < FEWEST_PASSES:
             fix = f"Allow at least {FEWEST_PASSES} rounds."
@@ -187,7 +187,7 @@ def bound(answer: Answer) -> str:
 
 def _only_a_bound(answer: Answer) -> str:
     """Say what a model that was not run can reach, without recommending a framework for it."""
-    why = answer.unrun[0].cell.reason if answer.unrun else "this run has only its products"
+    why = answer.unrun[0].record.reason if answer.unrun else "this run has only its products"
     return (
         f"For {task_title(_fastest_products(answer))}, expect {bound(answer)}, from its {PRODUCTS_ONLY}. "
         f"The model itself has no figure: {why}."
@@ -305,13 +305,13 @@ def faster_calls(calls: list[FasterCall], names_machine: bool) -> Iterator[str]:
             words.append(work.workload)
         if result.program and result.program.title:
             words.append(f"of {result.program.title}")
-        if not (result.is_a_step or result.cell.matrix_size):
+        if not (result.is_a_step or (result.cell and result.cell.matrix_size)):
             words.append(f"at {work.size}")
         if names_machine:
             words.append(f"on {result.source.machine.name}")
         gain = f"{'makes the step' if result.is_a_step else 'is'} {figure(call.factor, 2)}× as fast"
-        yield f"{' '.join(filter(None, words))}: `{result.cell.best_call}` {gain}."
-    if any(re.search(r"\bw\b", call.entry.result.cell.best_call) for call in calls):
+        yield f"{' '.join(filter(None, words))}: `{result.record.best_call}` {gain}."
+    if any(re.search(r"\bw\b", call.entry.result.record.best_call) for call in calls):
         yield "There, `w` is `b` stored transposed, as a linear layer keeps its weights."
 
 

@@ -68,12 +68,14 @@ def differences(pairing: Pairing) -> list[str]:
     comparisons = pairing.comparisons
     with_yardstick = (comparison for comparison in comparisons if comparison.machine_speedup)
     machines = []
-    for hardware, on_hardware in grouped(with_yardstick, lambda comparison: comparison.b.cell.hardware).items():
+    for hardware, on_hardware in grouped(
+        with_yardstick, lambda comparison: comparison.b.source.machine.hardware
+    ).items():
         ratio = statistics.median(comparison.machine_speedup or 1 for comparison in on_hardware)
         by = f"{ratio - 1:.1%} faster" if ratio >= 1 else f"{1 - ratio:.1%} slower"
         machines.append(f"By the yardstick, {hardware} itself was {by} in the second run. The verdicts leave that out.")
     lines = _environment_changes(pairing)
-    if any(comparison.a.cell.tuned != comparison.b.cell.tuned for comparison in comparisons):
+    if any(comparison.a.record.tuned != comparison.b.record.tuned for comparison in comparisons):
         lines.append("One run's cells are tuned, so they are set against the other's fastest calls.")
     if any(comparison.doubt is Doubt.CACHE for comparison in comparisons):
         lines.append("Only one run kept a step's weights out of the CPU's cache, so those verdicts are unclear.")
@@ -89,24 +91,24 @@ def differences(pairing: Pairing) -> list[str]:
 
 
 def _by_contender(results: list[Result]) -> dict[str, list[Result]]:
-    return grouped(results, lambda result: result.cell.contender)
+    return grouped(results, lambda result: result.record.contender)
 
 
 def _regressions(gate: Gate) -> Iterator[str]:
     """Yield a clause for each figure that b lost, each contender that it lacks, and each case where it is too slow."""
     for b in gate.lost:
-        yield f"{b.cell.contender} is {b.status} at {b.work.title}: {b.cell.reason}"
+        yield f"{b.record.contender} is {b.status} at {b.work.title}: {b.record.reason}"
     for name, results in _by_contender(gate.absent).items():
         yield f"{name} is absent from the second run, and had {counted(len(results), 'cell')} in the first"
     for comparison in gate.slower:
-        longer = f"{1 / comparison.ratio.value - 1:.1%} longer than {comparison.a.cell.contender}"
-        yield f"{comparison.b.cell.contender} takes {longer} at {comparison.b.work.title}"
+        longer = f"{1 / comparison.ratio.value - 1:.1%} longer than {comparison.a.record.contender}"
+        yield f"{comparison.b.record.contender} takes {longer} at {comparison.b.work.title}"
 
 
 def _unproven(comparison: Comparison) -> str:
     """Say why a comparison does not prove that b is fast enough."""
-    a = comparison.a.cell.contender
-    b = comparison.b.cell.contender
+    a = comparison.a.record.contender
+    b = comparison.b.record.contender
     if comparison.doubt or comparison.a.crowded or comparison.b.crowded:
         who = f"one run of {a}" if a == b else f"{b} or {a}"
         return f"{who} was {_DOUBTS[comparison.doubt or Doubt.CROWDED]} at {comparison.b.work.title}"
@@ -119,7 +121,7 @@ def _lacks(gate: Gate) -> Iterator[str]:
     for name, results in _by_contender(gate.untried).items():
         yield f"{name} was not measured again at {listed((a.work.title for a in results), 4)}"
     for result in gate.broken:
-        yield f"{result.cell.contender} is {result.status} at {result.work.title}: {result.cell.reason}"
+        yield f"{result.record.contender} is {result.status} at {result.work.title}: {result.record.reason}"
     yield from map(_unproven, gate.spoilt)
 
 

@@ -35,7 +35,7 @@ class Decision:
 def plain_name(entry: Entry) -> str:
     """Return a contender as a stranger would call it: "TensorFlow on 1 thread", and not "tf 1t"."""
     source = entry.result.source
-    label = entry.result.cell.contender
+    label = entry.result.record.contender
     declared = (contender for contender in source.run.manifest.spec.contenders if contender.name == label)
     contender = next(declared, Contender(label, source.framework))
     words = [frameworks()[source.framework].title if source.framework in frameworks() else source.framework]
@@ -116,7 +116,7 @@ def _undecided(answer: Answer) -> Decision:
     """Return the decision for an answer that is not proven, with the reason."""
     leader = answer.pick.leader
     if answer.is_a_bound:
-        why = answer.unrun[0].cell.reason if answer.unrun else "this run has only its products"
+        why = answer.unrun[0].record.reason if answer.unrun else "this run has only its products"
         headline = f"{_purpose(leader)}, expect {answer_words.bound(answer)}."
         return Decision(headline, [f"That is what its products alone allow. The model itself has no figure: {why}."])
     if answer.is_spoilt:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from flopgrid.analysis.diagnostics import Diagnostic, FarSlower, Topic, changing_variables
 from flopgrid.analysis.findings import WIDER, support
 from flopgrid.analysis.matrix import Entry
-from flopgrid.analysis.results import Machine, Result
+from flopgrid.analysis.results import CellResult, Machine, Result
 from flopgrid.analysis.siblings import SlowSibling, card_name
 from flopgrid.display.wording.words import figure, listed, times
 from flopgrid.model.messages import POWER_CAP
@@ -26,7 +26,7 @@ def _name(result: Result) -> str:
     return name if result.work.is_headline else f"{name} {result.work.workload}"
 
 
-def _name_and_size(result: Result) -> str:
+def _name_and_size(result: CellResult) -> str:
     """Return a result's name, with its size if it is one product of many, for what holds only of that product."""
     return f"{_name(result)} at {result.work.size}" if result.part else _name(result)
 
@@ -43,12 +43,12 @@ def _noun(machine: Machine) -> str:
     return machine.traits.noun if machine.traits else "machine"
 
 
-def _most(diagnostic: Diagnostic, reading: Callable[[Result], float | None]) -> float:
+def _most(diagnostic: Diagnostic, reading: Callable[[CellResult], float | None]) -> float:
     """Return the largest magnitude of a reading among the diagnostic's results."""
     return max(abs(reading(result) or 0) for result in diagnostic.results)
 
 
-def _each(diagnostic: Diagnostic, texts: Callable[[Result], Iterable[str]]) -> str:
+def _each(diagnostic: Diagnostic, texts: Callable[[CellResult], Iterable[str]]) -> str:
     """List the distinct texts that the diagnostic's results give."""
     return listed(text for result in diagnostic.results for text in texts(result))
 
@@ -165,8 +165,8 @@ _SENTENCES: dict[Topic, Callable[[Diagnostic], str]] = {
         f"{support(diagnostic.results[0]).note}. Use bf16 for speed."
     ),
     Topic.EMULATED: lambda diagnostic: (
-        f"This {_noun(diagnostic.machine)} has no {_precisions(diagnostic)} instructions. Those figures are conversions "
-        "around a wider kernel, and say nothing of hardware that has them."
+        f"This {_noun(diagnostic.machine)} has no {_precisions(diagnostic)} instructions. Those figures are "
+        "conversions around a wider kernel, and say nothing of hardware that has them."
     ),
     Topic.UNUSED_INSTRUCTIONS: lambda diagnostic: (
         f"{_names(diagnostic)} did not use this {_noun(diagnostic.machine)}'s instructions for it: that is "
@@ -227,9 +227,9 @@ def far_slower(finding: FarSlower, names_machine: bool) -> str:
     source = result.source
     gain = finding.gain
     fp32_speedup = 1 / gain.ratio.value if gain else 0
-    if result.cell.computed and source.machine.is_cpu:
+    if result.cell and result.cell.computed and source.machine.is_cpu:
         why = f"it is {result.cell.computed}"
-    elif result.cell.arithmetic == "emulated" and (not gain or fp32_speedup >= _WORTH_ANOTHER_PRECISION):
+    elif result.record.arithmetic == "emulated" and (not gain or fp32_speedup >= _WORTH_ANOTHER_PRECISION):
         lacking = f"this {_noun(source.machine)} has no {result.work.precision} instructions"
         why = f"{lacking}, and {source.environment.function or source.framework}'s fallback is slow"
     else:
