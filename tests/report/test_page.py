@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import made_up
-from flopgrid.display.charts import LOOKS
+from flopgrid.display.charts.style import LOOKS
 from flopgrid.spec.load import load_spec
 from flopgrid.workloads.case import Case
 from helpers import ROOT, SMALL, flopgrid

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import base64
 
-from flopgrid.display import charts, drawing
+from flopgrid.display import drawing
+from flopgrid.display.charts.bars import matrix_bars
 from flopgrid.display.summary import Summary
 from flopgrid.display.templates import render
 from flopgrid.errors import UnavailableError
@@ -15,7 +16,7 @@ def html(summary: Summary) -> str:
 
     The chart is a PNG on white, since notebooks differ in the SVG that they allow, and in their backgrounds.
     """
-    chart = charts.matrix_bars(summary.main)
+    chart = matrix_bars(summary.main)
     png = b""
     problem = ""
     if chart:

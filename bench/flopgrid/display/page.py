@@ -16,7 +16,7 @@ from flopgrid.analysis.pricing import Prices
 from flopgrid.analysis.results import cell_results
 from flopgrid.analysis.table import Table
 from flopgrid.display import drawing, sections
-from flopgrid.display.charts import Chart
+from flopgrid.display.charts.style import Chart
 from flopgrid.display.cost_sheets import proxy_sheets
 from flopgrid.display.sections import MOST_CHARTED_DEVICES, Section
 from flopgrid.display.summary import Summary

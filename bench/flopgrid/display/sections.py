@@ -20,9 +20,12 @@ from flopgrid.analysis.history import Judge, series_of
 from flopgrid.analysis.matrix import Entry
 from flopgrid.analysis.results import CellResult, Machine, Source, cell_results
 from flopgrid.analysis.table import Table
-from flopgrid.display import advice_chart, charts
 from flopgrid.display.advice_sheets import advice_sheet
-from flopgrid.display.charts import Chart
+from flopgrid.display.charts import advice as advice_charts
+from flopgrid.display.charts.bars import relative_bars
+from flopgrid.display.charts.history import speed_over_time
+from flopgrid.display.charts.speed import points_of, roofline, scaling, speed_by_accuracy, speed_by_size
+from flopgrid.display.charts.style import Chart
 from flopgrid.display.cost_sheets import by_work, cost_sheets
 from flopgrid.display.history_sheets import history_sheets
 from flopgrid.display.metrics import METRICS
@@ -68,7 +71,7 @@ class Section:
 
 def _points(results: list[CellResult]) -> Points:
     machines = grouped((result for result in results if result.usable), lambda result: result.source.machine.name)
-    return {name: charts.points_of(on_machine) for name, on_machine in islice(machines.items(), MOST_CHARTED_DEVICES)}
+    return {name: points_of(on_machine) for name, on_machine in islice(machines.items(), MOST_CHARTED_DEVICES)}
 
 
 def _charts(points: Points, draw: Callable[[pd.DataFrame, str], Iterator[Chart]]) -> list[Chart]:
@@ -109,7 +112,7 @@ def cost_section(costs: Costs | None, main: Entry) -> Section:
         return Section("")
     # Of a product's many precisions, the two that people train in get bars. The tables have them all.
     usual = [row for row in costs.rows if row.unit != "PFLOP" or row.precision in TRAINED_IN] or costs.rows
-    bars = list(islice((chart for rows in by_work(usual) for chart in charts.relative_bars(rows)), MOST_CHARTS // 2))
+    bars = list(islice((chart for rows in by_work(usual) for chart in relative_bars(rows)), MOST_CHARTS // 2))
     leading = [row for row in usual if row.workload == main.result.work.workload][:MOST_ROWS]
     others = [row for row in costs.rows[:MOST_ROWS] if row not in leading]
     sentences = [*prices.buying(costs), *prices.cost_notes(costs)]
@@ -137,8 +140,8 @@ def renting_section(advice: Advice | None) -> Section:
         return Section("")
     return Section(
         "What to rent",
-        sheets=[advice_sheet(advice, advice_chart.MOST_OPTIONS, every_note=True)],
-        charts=list(advice_chart.rental_charts(advice)),
+        sheets=[advice_sheet(advice, advice_charts.MOST_OPTIONS, every_note=True)],
+        charts=list(advice_charts.rental_charts(advice)),
         sentences=[*advice_words.verdicts(advice), *advice.program.named_notes, *advice.price_notes],
     )
 
@@ -172,7 +175,7 @@ def history_section(table: Table) -> Section:
         "History",
         "Speeds as they were measured. A ring marks a proven change; on a CPU, one that the yardstick did not share.",
         sentences=changes.history(all_series),
-        charts=list(islice(charts.history(all_series), MOST_CHARTS // 2)),
+        charts=list(islice(speed_over_time(all_series), MOST_CHARTS // 2)),
         folded=history_sheets(all_series),
     )
 
@@ -243,7 +246,7 @@ def chart_section(cells: list[CellResult], summary: Summary) -> Section:
     """Return the section of charts. Where models' usual precisions have curves, those of the others are folded."""
     points = _points(cells)
     best = _points(cell_results(entry.result for entry in summary.entries))
-    by_size = _charts(points, charts.speed_by_size)
+    by_size = _charts(points, speed_by_size)
     shown = TRAINED_IN if any(chart.precision in TRAINED_IN for chart in by_size) else PRECISIONS
     drawn = [
         *_captioned(
@@ -251,14 +254,12 @@ def chart_section(cells: list[CellResult], summary: Summary) -> Section:
             "Bands are 95% intervals. The sizes of one run took turns, so a dip beyond them is the kernel's own.",
         ),
         *_captioned(
-            _charts(best, charts.speed_by_accuracy),
+            _charts(best, speed_by_accuracy),
             "The error is the product's own, against float64 on the same rounded operands. It leaves out the "
             "rounding of the inputs, which costs fp8 and int8 the most: the chain workload shows that.",
         ),
-        *_captioned(
-            _charts(points, charts.roofline), "Left of the corner, memory bounds a product; right of it, arithmetic."
-        ),
-        *_charts(points, charts.scaling),
+        *_captioned(_charts(points, roofline), "Left of the corner, memory bounds a product; right of it, arithmetic."),
+        *_charts(points, scaling),
     ]
     others = [chart for chart in by_size if chart.precision not in shown]
     return Section("Charts", charts=drawn, folded=_ratio_sheets(summary.entries), folded_charts=others)

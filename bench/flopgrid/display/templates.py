@@ -6,7 +6,8 @@ from pathlib import Path
 
 import jinja2
 
-from flopgrid.display import charts, escape
+from flopgrid.display import escape
+from flopgrid.display.charts.style import LOOKS
 from flopgrid.display.sections import MOST_ROWS
 
 
@@ -23,6 +24,6 @@ def render(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    colours = {name: colour for name, (colour, _) in charts.LOOKS.items()}
+    colours = {name: colour for name, (colour, _) in LOOKS.items()}
     templates.globals.update(code_spans=escape.code_spans, most_rows=MOST_ROWS, colours=colours)
     return templates.get_template(template).render(values)

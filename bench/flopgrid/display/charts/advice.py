@@ -14,7 +14,7 @@ import pandas as pd
 from flopgrid.analysis.advice.option import Option
 from flopgrid.analysis.advice.shortlist import Advice
 from flopgrid.display import escape
-from flopgrid.display.charts import GUIDE, ROOM_FOR_LABELS, WIDTH, Chart
+from flopgrid.display.charts.style import GUIDE, ROOM_FOR_LABELS, WIDTH, Chart
 from flopgrid.display.wording.advice import cost_unit, option_title
 
 MOST_OPTIONS = 10
