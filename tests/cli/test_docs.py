@@ -82,7 +82,6 @@ def users_folder(tmp_path, monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setattr(gc, "set_threshold", lambda *_: None)
     monkeypatch.setattr(gc, "freeze", lambda: None)
-    monkeypatch.setenv("FLOPGRID_HARDWARE", "")  # which --hardware sets
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python", "toml")], ids=lambda p: p.stem)

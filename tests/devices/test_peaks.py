@@ -1,7 +1,9 @@
+import os
 from dataclasses import replace
 
 import pytest
 
+from flopgrid.cli.main import main
 from flopgrid.devices import limits
 from flopgrid.devices.catalogue import catalogue
 from flopgrid.devices.device import Device
@@ -69,6 +71,17 @@ def test_a_users_entries_come_first(tmp_path, monkeypatch):
     monkeypatch.setenv("FLOPGRID_HARDWARE", str(tmp_path / "bad.toml"))
     with pytest.raises(UsageError, match=r"bad\.toml: .*tflops"):
         catalogue()
+
+
+def test_the_hardware_flag_beats_the_variable_and_lasts_for_one_command(tmp_path, monkeypatch, capsys):
+    for name in ("ByFlag", "ByVariable"):
+        (tmp_path / name).write_text(f'[[device]]\nnames = ["{name}"]\ntflops = {{ bf16 = 5 }}\nsource = "mine"')
+    monkeypatch.setenv("FLOPGRID_HARDWARE", str(tmp_path / "ByVariable"))
+    assert main(["hardware", "--format", "csv", "--hardware", str(tmp_path / "ByFlag")]) == 0
+    listed = capsys.readouterr().out
+    assert ("ByFlag" in listed, "ByVariable" in listed) == (True, False)
+    assert os.environ["FLOPGRID_HARDWARE"] == str(tmp_path / "ByVariable")
+    assert (catalogue().find("ByFlag"), bool(catalogue().find("ByVariable"))) == (None, True)
 
 
 def test_a_kernel_that_beats_a_geforce_cards_listed_fp8_is_not_called_a_fault():

@@ -63,8 +63,6 @@ def parse(words: list[str]) -> tuple[Execute, argparse.Namespace]:
         from flopgrid.cli.options import settle_runtime
 
         settle_runtime(args)
-    if getattr(args, "hardware", None):
-        os.environ["FLOPGRID_HARDWARE"] = args.hardware
     return execute, args
 
 
@@ -80,8 +78,11 @@ def _dispatch(words: list[str]) -> int:
         print(f"flopgrid {__version__}")
         return 0
     execute, args = parse(words)
+    from flopgrid.devices.catalogue import using_hardware_file  # It needs msgspec, which precheck.py does not have.
+
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-    code = execute(args)
+    with using_hardware_file(getattr(args, "hardware", None)):
+        code = execute(args)
     sys.stdout.flush()
     gc.freeze()  # Otherwise the interpreter spends a tenth of a second collecting, just before it exits.
     return code

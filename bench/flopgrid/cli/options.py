@@ -42,6 +42,10 @@ def path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def _optional_path(text: str) -> Path | None:
+    return Path(text).expanduser() if text else None
+
+
 class _Joined(argparse.Action):
     """The action of a flag that takes a list. If the flag is given again, its value is added to the list."""
 
@@ -126,7 +130,8 @@ def add_paths(parser: argparse.ArgumentParser) -> None:
 
 
 def add_hardware(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--hardware", metavar="FILE", help="your own catalogue entries (default: $FLOPGRID_HARDWARE)")
+    text = "your own catalogue entries (default: $FLOPGRID_HARDWARE)"
+    parser.add_argument("--hardware", metavar="FILE", type=_optional_path, help=text)
 
 
 def add_format(parser: argparse.ArgumentParser) -> None:

@@ -108,6 +108,9 @@ def _read(path: Path) -> Catalogue:
     return entries
 
 
+_chosen_files: list[Path] = []  # The last is that of the innermost `using_hardware_file`.
+
+
 @cache
 def _load(users_file: str) -> Catalogue:
     parts = [_read(Path(users_file).expanduser())] if users_file else []
@@ -119,16 +122,20 @@ def _load(users_file: str) -> Catalogue:
 
 
 def catalogue() -> Catalogue:
-    """Return the catalogue, after the entries of the file named by FLOPGRID_HARDWARE, which `--hardware` sets."""
+    """Return the catalogue, after the entries of the file that was chosen, or else that FLOPGRID_HARDWARE names."""
+    if _chosen_files:
+        return _load(str(_chosen_files[-1]))
     return _load(os.environ.get("FLOPGRID_HARDWARE", ""))
 
 
 @contextlib.contextmanager
 def using_hardware_file(file: Path | None) -> Iterator[None]:
     """Make `catalogue` read the user's entries from this file until the block ends. None changes nothing."""
-    before = os.environ.get("FLOPGRID_HARDWARE", "")
-    os.environ["FLOPGRID_HARDWARE"] = str(file or before)
+    if file is None:
+        yield
+        return
+    _chosen_files.append(file)
     try:
         yield
     finally:
-        os.environ["FLOPGRID_HARDWARE"] = before
+        _chosen_files.pop()
