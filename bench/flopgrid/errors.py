@@ -11,6 +11,12 @@ class FlopgridError(Exception):
 
     exit_code = 1
 
+    def __init__(self, message: str, *, next_command: str = "") -> None:
+        """`next_command` is one for the user to paste. It is shown after the message and a colon."""
+        super().__init__(f"{message}: {next_command}" if next_command else message)
+        self.message = message
+        self.next_command = next_command
+
 
 class UsageError(FlopgridError):
     """A bad option, spec or input file."""

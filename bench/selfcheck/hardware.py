@@ -22,9 +22,9 @@ from pathlib import Path
 
 from flopgrid import paths
 from flopgrid.cli import options
-from flopgrid.cli.main import complain
 from flopgrid.devices.detect import ALL, detect
 from flopgrid.devices.kinds import kind_of
+from flopgrid.display.remarks import complain
 from flopgrid.display.wording.words import with_unit
 from flopgrid.errors import FlopgridError, UnavailableError, UsageError
 from flopgrid.measure.plan import plan_device

@@ -7,7 +7,7 @@ import contextlib
 from itertools import chain
 
 from flopgrid.cli import options
-from flopgrid.display.remarks import tell, warn
+from flopgrid.display.remarks import complain, tell, warn
 from flopgrid.errors import UnavailableError
 
 
@@ -20,7 +20,6 @@ def images(parser: argparse.ArgumentParser) -> options.Execute:
 
 def _images(args: argparse.Namespace) -> int:
     spec = options.spec_from(args)
-    from flopgrid.cli.main import complain
     from flopgrid.devices.detect import detect
     from flopgrid.display.output import print_lines
     from flopgrid.measure.plan import plan_device

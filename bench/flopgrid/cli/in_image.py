@@ -16,6 +16,7 @@ from flopgrid.cli import main as command_line
 from flopgrid.cli.commands import COMMANDS
 from flopgrid.devices.detect import detect
 from flopgrid.devices.kinds import kind_of
+from flopgrid.display.remarks import complain
 from flopgrid.errors import FlopgridError, UnavailableError
 from flopgrid.frameworks import all_stacks
 from flopgrid.frameworks.framework import Stack
@@ -91,7 +92,7 @@ def main(stack_name: str, base_image: str) -> int:
         if words[0] != "doctor":
             _require_device(stack, args)
     except FlopgridError as error:
-        command_line.complain(error)
+        complain(error)
         return error.exit_code
     folder = Path(getattr(args, "resume", None) or getattr(args, "out", None) or paths.RUNS).absolute()
     if os.geteuid() == 0:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from flopgrid.cli import streams
 from flopgrid.cli.commands import COMMANDS, add_command, overview
-from flopgrid.display import escape
+from flopgrid.display.remarks import complain
 from flopgrid.errors import FlopgridError, UsageError
 from flopgrid.inputs.vocabulary import Vocabulary
 from flopgrid.invocation import as_typed
@@ -86,18 +86,6 @@ def _dispatch(words: list[str]) -> int:
     sys.stdout.flush()
     gc.freeze()  # Otherwise the interpreter spends a tenth of a second collecting, just before it exits.
     return code
-
-
-def complain(error: object) -> None:
-    """Print an error to stderr as a sentence.
-
-    A message that ends with a command or a path gets no full stop, since the user would copy that with it.
-    """
-    text = escape.terminal(str(error))
-    last_word = text.rpartition(" ")[2]
-    may_be_copied = "--resume" in text or "RESUME=" in text or "/" in last_word
-    full_stop = "" if may_be_copied or text.endswith((".", "?")) else "."
-    print(f"flopgrid: {text}{full_stop}", file=sys.stderr)
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -12,10 +12,10 @@ from typing import Literal
 
 from flopgrid.analysis.table import table_of
 from flopgrid.cli import options
-from flopgrid.cli.main import EXIT_INTERRUPTED, complain
+from flopgrid.cli.main import EXIT_INTERRUPTED
 from flopgrid.display.live import live_progress
 from flopgrid.display.output import print_lines
-from flopgrid.display.remarks import tell, warn
+from flopgrid.display.remarks import complain, tell, warn
 from flopgrid.display.summary import Summary
 from flopgrid.display.wording.words import duration
 from flopgrid.grouping import grouped

@@ -9,8 +9,9 @@ import argparse
 import sys
 
 from flopgrid.cli import options
-from flopgrid.cli.main import complain, parse
+from flopgrid.cli.main import parse
 from flopgrid.devices.detect import detect
+from flopgrid.display.remarks import complain
 from flopgrid.errors import FlopgridError, UnavailableError, UsageError
 from flopgrid.runtimes.interpreter import inspect
 from flopgrid.spec.load import read_options

@@ -45,7 +45,15 @@ class SessionOutcome:
 
     folder: Path
     interrupted: bool = False
-    problems: list[str] = field(default_factory=list)  # One line for each host that did not finish.
+    problems: list[FlopgridError] = field(default_factory=list)  # One for each host that did not finish.
+
+
+def _problem_of(host: HostRun, error: Exception) -> FlopgridError:
+    """Return the error with the host's name in front."""
+    name = host.host.label or "this machine"
+    if isinstance(error, FlopgridError):
+        return FlopgridError(f"{name}: {error.message}", next_command=error.next_command)
+    return FlopgridError(f"{name}: {type(error).__name__}: {error}")
 
 
 def stored_pins(folder: Path) -> dict[str, str]:
@@ -198,8 +206,7 @@ class Session:
                 with contextlib.suppress(KeyboardInterrupt), host.opened():
                     host.measure(writer)
             except Exception as error:  # Whatever it is, the other hosts go on.
-                why = str(error) if isinstance(error, FlopgridError) else f"{type(error).__name__}: {error}"
-                outcome.problems.append(f"{host.host.label or 'this machine'}: {why}")
+                outcome.problems.append(_problem_of(host, error))
                 host.progress.now("stopped")
             finally:
                 finished.set()

@@ -244,5 +244,6 @@ def read_measured_runs(given: list[Path], warn: Warn) -> list[Run]:
     """Return the runs under these paths, or in the usual folder. Raise UsageError if none of them has a cell."""
     runs = read_runs(given or [RUNS], warn)
     if not any(run.cells for run in runs):
-        raise UsageError(f"{runs[0].folder} has no cell yet. Go on with: {command('run', resume=runs[0].folder)}")
+        folder = runs[0].folder
+        raise UsageError(f"{folder} has no cell yet. Go on with", next_command=command("run", resume=folder))
     return runs

@@ -73,9 +73,12 @@ def refuse_existing(folder: Path) -> None:
         taken = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
     except OSError as error:
         raise UsageError(f"cannot use {folder}: {error.strerror}") from None
-    if taken:
-        resume = f", or finish that run: {command('run', resume=folder)}" if (folder / MANIFEST).exists() else ""
-        raise UsageError(f"{folder} is not empty, and is never overwritten. Choose another --out{resume}")
+    if not taken:
+        return
+    message = f"{folder} is not empty, and is never overwritten. Choose another --out"
+    if (folder / MANIFEST).exists():
+        raise UsageError(f"{message}, or finish that run", next_command=command("run", resume=folder))
+    raise UsageError(message)
 
 
 class RunWriter:
@@ -118,8 +121,8 @@ class RunWriter:
             yield
         except OSError as error:
             raise FlopgridError(
-                f"cannot write to {self.folder}: {error.strerror}. What was measured so far is safe. "
-                f"Make room, then: {command('run', resume=self.folder)}"
+                f"cannot write to {self.folder}: {error.strerror}. What was measured so far is safe. Make room, then",
+                next_command=command("run", resume=self.folder),
             ) from None
 
     def _append(self, name: str, data: bytes) -> None:
