@@ -48,7 +48,7 @@ class Pricing:
         self.places: dict[Machine, str] = {}  # each machine's name as a platform
         self.named_rows: set[Price] = set()  # those that were taken by their name, and need be no card
         self._first_sources = {source.machine: source for source in reversed(self.sources)}
-        self._offers = Offers.of(prices)
+        self.offers = Offers.of(prices)
 
         machines = list(reversed(self._first_sources))
         for machine in machines:
@@ -76,7 +76,7 @@ class Pricing:
             return _for_the_whole(machine, rows), rows[0].platform
 
         datasheet = catalogue().find(machine.hardware)
-        if datasheet and (rows := self._offers.for_device(datasheet)):
+        if datasheet and (rows := self.offers.for_device(datasheet)):
             names = {row.platform for row in rows}
             return rows, names.pop() if len(names) == 1 else datasheet.short_name
 

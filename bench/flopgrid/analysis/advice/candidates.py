@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from flopgrid.analysis.advice import estimates
 from flopgrid.analysis.advice.curve import Products
@@ -25,9 +26,20 @@ from flopgrid.workloads.operation import Operation
 
 _IN_REAL_RUNS = ("bf16", "fp16", "fp8", "mxfp8", "nvfp4", "mxfp4")  # the precisions that real runs were fitted in
 _WITHOUT_RUNS = 1.25  # widens the range where no real run was fitted. It is assumed.
-NOT_MEASURED = "it was not measured in this precision"
-_ONLY_THIN = "its runs have only thin products, which do not show its arithmetic, so measure this step on it"
-_IN_CACHE = "its products were timed with their weights in the cache, so measure this step on it"
+
+
+class NoEstimate(NamedTuple):
+    """Says why some products have no time on a device."""
+
+    reason: str
+    is_worth_showing: bool = True
+
+
+_NOT_MEASURED = NoEstimate("it was not measured in this precision", is_worth_showing=False)
+_ONLY_THIN = NoEstimate(
+    "its runs have only thin products, which do not show its arithmetic, so measure this step on it"
+)
+_IN_CACHE = NoEstimate("its products were timed with their weights in the cache, so measure this step on it")
 
 
 @dataclass(eq=False)
@@ -67,12 +79,14 @@ class Candidate:
             estimates.of_catalogue(self.datasheet, precision, for_attention=for_attention) if self.datasheet else None
         )
 
-    def estimate(self, products: Products) -> list[Estimate] | str:
+    def estimate(self, products: Products) -> list[Estimate] | NoEstimate:
         """Return the products' times, or the reason why they have none."""
         if self.datasheet and not self.datasheet.bandwidth_gbs:
-            return "its bandwidth is unknown"
+            return NoEstimate("its bandwidth is unknown")
         model = self.model(products.precision.name, products.is_attention)
-        return model.estimates(products) if model else f"the catalogue has no {products.precision.name} peak for it"
+        if not model:
+            return NoEstimate(f"the catalogue has no {products.precision.name} peak for it")
+        return model.estimates(products)
 
     def doubt(self, precision: str, of_a_step: bool = False) -> float:
         """Return the factor by which its ranges are widened for want of data."""
@@ -128,7 +142,7 @@ class OwnMachine(Candidate):
             return super().model(precision, for_attention)
         return self.models.get(precision)
 
-    def estimate(self, products: Products) -> list[Estimate] | str:
+    def estimate(self, products: Products) -> list[Estimate] | NoEstimate:
         """Return the measured time of each product, or else its model's; or the reason why they have none."""
         precision = products.precision.name
         unmeasured = [operation for operation in products.operations if operation not in self.measured]
@@ -138,7 +152,7 @@ class OwnMachine(Candidate):
         if precision in self.models or products.is_attention:
             model = self.model(precision, products.is_attention)
         if model is None:
-            return _IN_CACHE if precision in self.tried else NOT_MEASURED
+            return _IN_CACHE if precision in self.tried else _NOT_MEASURED
         if any(operation.flops / operation.bytes > model.most_intensity for operation in unmeasured):
             return _ONLY_THIN
         modelled = zip(products.operations, model.estimates(products), strict=True)
@@ -179,7 +193,7 @@ def candidates(prices: Prices, table: Table | None, is_for_a_step: bool) -> tupl
     A file of prices is never mixed with the catalogue's examples.
     """
     pricing = Pricing((cell.source for cell in table.cells) if table else (), prices)
-    offers = Offers.of(prices) if prices else Offers.of_examples()
+    offers = pricing.offers if prices else Offers.of_examples()
     own_machines = list(_own_machines(table, is_for_a_step)) if table else []
     for candidate in own_machines:
         assert candidate.machine is not None

@@ -51,6 +51,7 @@ class Option:
     parts: list[Part] = field(default_factory=list)  # the step's, in the order of `estimates`
     estimates: list[Estimate] = field(default_factory=list)
     reason: str = ""  # why it has no time
+    is_worth_showing: bool = True  # A machine of the user's has no row in a precision that it never ran.
     shortfall: str = ""  # why it is no candidate, though it has one
     # Where there is a target, these are other deployments on the same kind of device that meet it.
     smallest: Option | None = None  # for one user

@@ -13,7 +13,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from flopgrid.analysis.advice import footprint, training
-from flopgrid.analysis.advice.candidates import NOT_MEASURED, Candidate
+from flopgrid.analysis.advice.candidates import Candidate, NoEstimate
 from flopgrid.analysis.advice.curve import Products
 from flopgrid.analysis.advice.demand import Demand
 from flopgrid.analysis.advice.estimates import BASES
@@ -63,10 +63,10 @@ def _of_products(question: Question, candidate: Candidate, precision: str, task:
     elif candidate.memory and not option.need.fits(1, candidate.memory):
         option.fits = False
         option.shortfall = "its largest product does not fit"
-    for estimates_or_reason in map(candidate.estimate, task.products):
-        if isinstance(estimates_or_reason, str):
-            return replace(option, estimates=[], reason=estimates_or_reason)
-        option.estimates += estimates_or_reason
+    for estimated in map(candidate.estimate, task.products):
+        if isinstance(estimated, NoEstimate):
+            return replace(option, estimates=[], reason=estimated.reason, is_worth_showing=estimated.is_worth_showing)
+        option.estimates += estimated
     option.parts = task.parts
     option.tokens = task.step.tokens if is_whole else 0
     option.seconds = option.products_s
@@ -134,7 +134,7 @@ def options(question: Question, candidates: list[Candidate]) -> list[Option]:
     for option in _each(question, candidates):
         if not option.candidate.contender:
             of_catalogue.append(option)
-        elif option.reason != NOT_MEASURED:
+        elif option.is_worth_showing:
             measured.append(option)
     by_machine = grouped(measured, lambda option: (option.candidate.machine, option.precision))
     best = [min(rivals, key=_contender_rank) for rivals in by_machine.values()]
