@@ -98,7 +98,7 @@ class Learning:
     """This shows that a model learned while its training steps were checked."""
 
     first_loss: float
-    last_loss: float
+    last_loss: float  # This is the lowest loss of the last steps, which were one on each batch.
     epoch_samples: int  # This is the size of the data set that the model is shaped after.
     keras: str  # This is Keras's version.
 

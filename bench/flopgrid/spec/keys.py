@@ -79,8 +79,15 @@ class Spec:
     learning_rate: float | None = key(None, number(0, 100), "X", "for training (default: each model's own)")
     threads: int | None = None
     tuning: bool = key(True, values.switch, "on|off", "off skips the alternatives to each plain call (default: on)")
-    budget: float = key(90.0, values.duration, "TIME", "per device. It buys rounds, and changes no cell (default: 90s)")
-    budget_named: bool = False  # The user set the budget, so even a close pair is pursued until it is spent.
+    budget: float = key(
+        90.0,
+        values.duration,
+        "TIME",
+        "per device. It buys rounds, and changes no cell (default: up to 90s, none of it spent on contests that are "
+        "known to be close)",
+    )
+    # The user set the budget, so even a close pair is pursued until it is spent. Stored specs have it by this name.
+    budget_named: bool = False
     timeout: float = key(
         120.0, values.duration, "TIME", "for any one step of a cell, after which its worker is ended (default: 120s)"
     )

@@ -105,7 +105,7 @@ class Details(msgspec.Struct, omit_defaults=True, frozen=True, gc=False):
     throttled: list[str] = []
     # A training step.
     first_loss: float | None = None
-    last_loss: float | None = None
+    last_loss: float | None = None  # the lowest in one step on each batch, after the timing
     agrees_with: list[str] | None = None  # the frameworks that reached the same first loss
     epoch_samples: int = 0
     keras: str = ""
