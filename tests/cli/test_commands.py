@@ -40,6 +40,8 @@ def test_help_imports_nothing_slow(command):
         (["run", "--resume", "x", "--sizes", "8"], "leave out sizes"),
         (["run", "--out", ""], "a path is empty"),
         (["run", "--hosts", "a", "--runtime", "venv"], "remote hosts run containers"),
+        (["submit", "--resume", "x", "--account", "lab"], "Only --time can be changed"),
+        (["submit", "--resume", "x", "--runtime", "current"], "Only --time can be changed"),
         (["submit", "--partition", "a; reboot"], "is not a name"),
         (["submit", "--account=-x"], "is not a name"),
         (["submit", "--time", "1 --wrap=x"], "is not a Slurm time"),

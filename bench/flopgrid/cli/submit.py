@@ -105,12 +105,21 @@ def _jobs(args: argparse.Namespace, spec: Spec) -> list[tuple[SlurmJob, str]]:
     return list(jobs.values())
 
 
+def _refuse_settings_beside_resume(args: argparse.Namespace) -> None:
+    """Raise UsageError for any flag that a resume would pass over."""
+    defaults_parser = argparse.ArgumentParser()
+    submit(defaults_parser)
+    defaults = vars(defaults_parser.parse_args([]))
+    changed = {name for name, default in defaults.items() if getattr(args, name) != default}
+    if changed - {"resume", "time", "dry_run"}:
+        raise UsageError("--resume goes on with the stored jobs and spec. Only --time can be changed")
+
+
 def _resume(folder: Path, args: argparse.Namespace) -> int:
     """Queue again the jobs that ended without finishing, and return the exit code."""
     from flopgrid.cluster.submission import Submission
 
-    if options.spec_options(args) or args.spec or args.partition or args.constraint or args.nodes:
-        raise UsageError("--resume goes on with the stored jobs and spec. Only --time can be changed")
+    _refuse_settings_beside_resume(args)
     submission = Submission.read(folder)
     stopped = [standing for standing in submission.standings(folder) if standing.wants_resuming]
     for standing in stopped:
