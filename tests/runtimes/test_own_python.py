@@ -53,10 +53,11 @@ def test_a_framework_that_is_named_and_absent_fails_the_run(own, tmp_path):
 
 
 def test_the_self_test_asks_only_for_the_frameworks_that_are_there(own, tmp_path):
-    (spec := tmp_path / "spec.toml").write_text('precisions = ["fp32"]')
+    (spec := tmp_path / "spec.toml").write_text('precisions = ["fp32"]\nsizes = [64]')
     done = flopgrid("doctor", "--verify", "--spec", spec, "--python", own / "bin" / "python", "--out", tmp_path / "run")
     assert f"runtime: current, in {own}/bin/python" in done.stdout
     assert "The self-test passed" in done.stdout
+    assert {cell["case"]["operation"]["m"] for cell in records(tmp_path / "run")} == {64}  # the spec's, not doctor's
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,9 @@ from flopgrid.spec.keys import Spec
 from flopgrid.workloads.builtin.products import MATMUL
 
 ATTACHMENT = "doctor.txt"
-# The settings of the self-test. On a CPU, the size is large enough for every library to use its matrix units, and is
-# a multiple of all their alignments. Cards run at their usual size, and for long enough to heat them.
+# The settings of the self-test, unless a spec file has its own. On a CPU, the size is large enough for every library to
+# use its matrix units, and is a multiple of all their alignments. Cards run at their usual size, and for long enough to
+# heat them.
 _ON_A_CPU = {"sizes": "512", "rounds": 3, "budget": 10}
 _ON_CARDS = {"workloads": MATMUL.name}
 
@@ -92,7 +93,7 @@ def _doctor(args: argparse.Namespace) -> int:
     devices = detect(names)
     has_cards = any(_is_card(device.kind) for device in devices)
     defaults = _ON_CARDS if has_cards else _ON_A_CPU
-    spec = replace(options.spec_from(args, **defaults), devices=names)
+    spec = replace(options.spec_from(args, True, defaults), devices=names)
     from flopgrid.display import checkup
     from flopgrid.display.output import print_lines
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -76,12 +76,17 @@ def spec_options(args: argparse.Namespace) -> dict[str, Any]:
     return {key: value for key, value in given.items() if value is not None}
 
 
-def spec_from(args: argparse.Namespace, to_measure: bool = True, /, **defaults: Any) -> Spec:
-    """Load the spec that the arguments describe. The `defaults` override a spec file, and the flags override both."""
+def spec_from(
+    args: argparse.Namespace, to_measure: bool = True, defaults: Mapping[str, object] | None = None, /, **fixed: Any
+) -> Spec:
+    """Load the spec that the arguments describe.
+
+    A spec file overrides the command's `defaults`. The `fixed` keys override the file, and the flags override all.
+    """
     named = getattr(args, "named_spec", None)
     if named and args.spec:
         raise UsageError(f"there are two specs, {named} and {args.spec}. Leave one out")
-    return load_spec(named or args.spec, tell, to_measure, **{**defaults, **spec_options(args)})
+    return load_spec(named or args.spec, tell, to_measure, defaults, **{**fixed, **spec_options(args)})
 
 
 def add_runtime(parser: argparse.ArgumentParser) -> None:

@@ -136,16 +136,22 @@ def _defaults_for_a_model(programs: list[Program], devices: tuple[str, ...]) -> 
 
 
 def load_spec(
-    name: str | Path | None = None, say: Say = lambda text: None, to_measure: bool = True, /, **options: object
+    name: str | Path | None = None,
+    say: Say = lambda text: None,
+    to_measure: bool = True,
+    defaults: Mapping[str, object] | None = None,
+    /,
+    **options: object,
 ) -> Spec:
     """Return the built-in spec or the spec file `name`, with `options` in place of its keys.
 
     `say` is told of any long wait. The limit on a run's cells does not hold for a user's model or shapes that are only
-    to be listed or estimated, which `to_measure=False` says.
+    to be listed or estimated, which `to_measure=False` says. `defaults` are a command's own, for the keys that neither
+    the file nor the options have.
     """
     overrides = _with_located_contenders(read_options(options), Path())
     from_file = _read_file(name) if name else {}
-    settings = {**from_file, **overrides}
+    settings = {**read_options(defaults or {}), **from_file, **overrides}
 
     entrants = (*from_file.get("frameworks", ()), *settings.pop("contender", ()))
     settings.pop("frameworks", None)
