@@ -1,8 +1,8 @@
 """Defines `Result`, which every analysis works on, and the objects that results share. `table.py` makes them.
 
 There is a result for each cell, the stored outcome of one contender (a framework with its settings) for one case. There
-is also one for each step, which is a program (a list of products with counts) in one precision. A round is one turn of
-timing for each contender, and a pass is a repeat of the rounds.
+is also one for each step, which is a program (a list of products with counts) in one precision. In a race, cells are
+timed in turns, so that they share the machine's noise. A round is one turn for each, and a pass repeats the rounds.
 """
 
 from __future__ import annotations
@@ -66,7 +66,7 @@ class Machine:
 
     @property
     def drift(self) -> float:
-        """Return the share by which its speed may change between two measurements that took no turns."""
+        """Return the share by which its speed may change between two measurements that were not interleaved."""
         return self.traits.drift if self.traits else _IMPORTED_DRIFT
 
 
@@ -74,7 +74,7 @@ class Machine:
 class Source:
     """Describes one contender on one machine in one run. Many results share it."""
 
-    contender: str  # with what tells it from its namesake in a run with other settings
+    contender: str  # like "torch", or "torch 1t" if the run had fewer threads than the machine
     framework: str
     machine: Machine
     run: Run
@@ -152,7 +152,12 @@ class KnownProgram:
 class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
     """Holds one contender's outcome for one piece of work: a single cell, or a step that sums several products.
 
-    `record` has what both have, such as a status and a time. Only the first is a `CellResult`, with a `cell`.
+    `record` has what both have, such as a status and a time. There are four kinds of result:
+
+    - A cell that stands alone, such as a square product. It has no `program`.
+    - The cell of one product of a program: `is_product_of_step`.
+    - The sum of those products. Only this kind has a `step`, and only this kind is no `CellResult` and has no `cell`.
+    - The cell of the user's real model doing that step: `is_whole_model`.
     """
 
     source: Source
@@ -164,7 +169,7 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
     step: Step | None = None
     products: Mapping[Operation, CellResult] = MappingProxyType({})  # those of the step that are in its run
     scaling_efficiency: float | None = None  # its speed on d devices over d times the speed on one
-    cards: Sequence[CellResult] = ()  # where like cards were measured together, each one's result
+    cards: Sequence[CellResult] = ()  # where identical cards were measured together, each one's result
 
     @property
     def cell(self) -> Cell | None:
@@ -177,6 +182,7 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     @property
     def is_product_of_step(self) -> bool:
+        """Say whether it is one of the products that add up to a step."""
         return self.program is not None and self.step is None and not self.is_whole_model
 
     @property
@@ -201,7 +207,10 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     @property
     def is_borrowed(self) -> bool:
-        """Say whether this figure, in the step of a user's function, is from the framework's own call."""
+        """Say whether the contender is a user's function, but the framework's own call made this figure.
+
+        That happens within a step. A function that computes only attention, say, borrows the step's products.
+        """
         if not self.cell or self.status != "ok":
             return False
         return bool(self.source.environment.function) and not self.cell.is_from_function
@@ -239,7 +248,10 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     @property
     def was_tried(self) -> bool:
-        """Say whether its status tells of the contender, and not of what the run lacked or left out."""
+        """Say whether its status tells of the contender, and not of what the run lacked or left out.
+
+        A cell that is `too_slow` without a timeout was left out, on a prediction.
+        """
         return self.status != "unavailable" and (self.status != "too_slow" or self.record.cause == "timeout")
 
     # Its time
@@ -259,9 +271,9 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
             return times_of_step(self.step, [self.products[part.operation].times for part in self.step.parts])
         assert self.cell is not None
         rounds = unpack_rounds(self.cell.rounds)
-        if self.cell.round_calls:
+        if self.cell.round_calls:  # A cell has those counts only if its figure is a mean.
             return [statistics.fmean(samples) if samples else None for samples in rounds]
-        return verdict.round_times(rounds)  # Its figure is a median, and so are its rounds.
+        return verdict.round_times(rounds)  # An older cell has medians, for its figure and for each round.
 
     @property
     def epoch_s(self) -> float | None:
@@ -286,13 +298,20 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
 
     # Its speed, beside the hardware's
 
-    def gflops_at(self, end: int) -> float | None:
-        """Return the GFLOP/s at the median time (0), or at the low (1) or high (2) end of the time's interval."""
-        return self.record.flops / self.record.interval[end] / 1e9 if self.speed and self.record.flops else None
+    def _gflops_in(self, seconds: float | None) -> float | None:
+        return self.record.flops / seconds / 1e9 if seconds and self.speed and self.record.flops else None
 
     @property
     def gflops(self) -> float | None:
-        return self.gflops_at(0)
+        return self._gflops_in(self.record.median_s)
+
+    @property
+    def gflops_low(self) -> float | None:
+        return self._gflops_in(self.record.high_s)
+
+    @property
+    def gflops_high(self) -> float | None:
+        return self._gflops_in(self.record.low_s)
 
     @property
     def gbps(self) -> float | None:
@@ -303,13 +322,15 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
     def _peak(self) -> Peak | None:
         """Return the device's peak in this precision, if one is known and applies.
 
-        None applies to attention that a card computes on another unit than its precision's, since it may exceed that
-        peak.
+        A card's attention kernel may pass over the multipliers of the precision that was asked for, and use others. It
+        could then exceed that precision's peak, so none applies.
         """
-        is_emulated_attention = self.cell and self.cell.kernel and self.cell.computed
-        is_emulated_on_a_card = is_emulated_attention and not self.source.machine.is_cpu
-        if is_emulated_on_a_card and limits.support(self.source.environment.device, self.work.precision) == NATIVE:
-            return None
+        # Only attention has a `kernel`, and `computed` is set only if it did not use the precision's own multipliers.
+        uses_other_multipliers = self.cell and self.cell.kernel and self.cell.computed
+        if uses_other_multipliers and not self.source.machine.is_cpu:
+            has_its_own = limits.support(self.source.environment.device, self.work.precision) == NATIVE
+            if has_its_own:
+                return None
         return self.source.peak(self.work.precision)
 
     @property
@@ -344,7 +365,7 @@ class Result(msgspec.Struct, frozen=True, eq=False, dict=True):
             return ""
         if self.is_overhead:
             return "overhead"
-        if self.work.rules and self.work.rules.is_roof:
+        if self.work.rules and self.work.rules.is_roof:  # It is the test of memory bandwidth itself.
             return "memory"
         if intensity is None:
             return ""
@@ -373,7 +394,10 @@ class CellResult(Result, frozen=True, eq=False):
 
     @property
     def stayed_in_cache(self) -> bool:
-        """Say whether a CPU's calls all took one pair of operands, small enough for its cache."""
+        """Say whether a CPU's calls all took one pair of operands, small enough for its cache.
+
+        A cell with `copies_of_b` went through several copies of the weights, just to stay out of it.
+        """
         cpu = self.source.environment.device.cpu
         if cpu is None or not self.source.machine.is_cpu or self.cell.copies_of_b or self.is_whole_model:
             return False

@@ -24,6 +24,6 @@ def render(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    colours = {name: colour for name, (colour, _) in LOOKS.items()}
+    colours = {framework: colour for framework, (colour, _shape) in LOOKS.items()}
     templates.globals.update(code_spans=escape.code_spans, most_rows=MOST_ROWS, colours=colours)
     return templates.get_template(template).render(values)

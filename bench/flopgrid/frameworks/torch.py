@@ -1,4 +1,7 @@
-"""PyTorch, and its stacks: the packages that put it on each kind of device. framework.py explains the fields."""
+"""PyTorch, and its stacks: the packages that put it on each kind of device. framework.py explains the fields.
+
+A run takes the first stack that fits the hardware. A stack's version takes the place of `{}` in its packages.
+"""
 
 from flopgrid.devices.device import Device
 from flopgrid.devices.kind import Requirements
@@ -22,9 +25,11 @@ def _fuses_attention(attention: Computation, device: Device) -> bool:
     input_type = PRECISIONS[attention.precision].input
     if attention.query_heads == attention.key_heads:
         return input_type != "float64"
-    has_mask = attention.window or (attention.causal and attention.m < attention.n)
-    is_too_old = 0 < device.capability < 8
-    return NUMBERS[input_type].size == 2 and not has_mask and not is_too_old and attention.k == attention.value_width
+    queries, keys, key_width = attention.m, attention.n, attention.k
+    # torch's `is_causal` suits only as many queries as keys. With fewer, the call passes a mask.
+    has_mask = attention.window or (attention.causal and queries < keys)
+    is_too_old = 0 < device.capability < 8  # Only an NVIDIA card has a capability.
+    return NUMBERS[input_type].size == 2 and not has_mask and not is_too_old and key_width == attention.value_width
 
 
 FRAMEWORK = Framework(

@@ -30,6 +30,7 @@ _OPTIONS = (
 )
 _ANSWER_S = 60
 _SSH_FAILED = 255  # the exit code with which ssh reports a failure of its own
+# An absolute path, no part of which starts with a dot. So it has no `..`.
 _PLAIN_PATH = re.compile(r"(/[\w:+@][\w.:+@-]*)+", re.ASCII)
 
 
@@ -40,7 +41,7 @@ def _command(url: str, *options: str) -> list[str]:
 
 
 def _refused(url: str, errors: str) -> UnavailableError:
-    """Return the error for a failed login, with the last line that ssh wrote."""
+    """Return the error for a login that failed or never answered, with the last line that ssh wrote."""
     said = (errors.strip().splitlines() or ["no answer"])[-1].strip().rstrip(".")
     return UnavailableError(f"ssh failed: {said}. Check that `ssh {url}` logs in with no prompt")
 
@@ -82,11 +83,14 @@ def survey(url: str, root: Path) -> System:
 
 
 def _engine_socket(system: System) -> str:
-    """Return the path of the first engine's socket that the survey could open, or raise UnavailableError."""
+    """Return the path of the first engine's socket that the survey could open, or raise UnavailableError.
+
+    The survey's report `engine` has a line for each socket, like "open /var/run/docker.sock".
+    """
     paths = []
     for line in system.read("engine").splitlines():
         state, _, path = line.partition(" ")
-        if state == "open" and _PLAIN_PATH.fullmatch(path) and ":" not in path:
+        if state == "open" and _PLAIN_PATH.fullmatch(path) and ":" not in path:  # `ssh -L` would split it at a colon.
             return path
         paths.append(path)
     if paths:

@@ -24,7 +24,7 @@ from flopgrid.spec.names import FRAMEWORK, MODE
 
 MAX_CONTENDERS = 64
 _BYTES_PER_BASE64_CHARACTER = 3 / 4
-threads = values.whole(1, 4096)
+read_threads = values.whole(1, 4096)
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,8 @@ def _image(value: object) -> str:
 
 
 def _packages(value: object) -> tuple[str, ...]:
-    from packaging.requirements import InvalidRequirement, Requirement  # `make` imports this file before installing
+    # `make bench` imports this file before any library is installed, so this import cannot be at the top.
+    from packaging.requirements import InvalidRequirement, Requirement
 
     requirements = []
     for text in map(values.text, value if isinstance(value, (list, tuple)) else [value]):
@@ -93,7 +94,9 @@ def _packages(value: object) -> tuple[str, ...]:
         except InvalidRequirement:
             raise UsageError(f'{quoted(text)} is not a package. Write them like ["scipy", "numba>=0.60"]') from None
         if requirement.url or requirement.name.endswith((".txt", ".whl", ".gz", ".zip")):
-            raise UsageError(f"{quoted(text)} is a file or an address. Install it yourself, and name that `python`")
+            raise UsageError(
+                f"{quoted(text)} is a file or an address. Install it yourself, and set `python` to that environment"
+            )
         requirements.append(str(requirement))
     return tuple(requirements)
 
@@ -106,9 +109,8 @@ def _variables(value: object) -> dict[str, str]:
     for name, setting in value.items():
         is_a_name = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)
         if not is_a_name or isinstance(setting, (dict, list)) or "\0" in str(setting):
-            raise UsageError(
-                f"{quoted(name.partition('=')[0])} is no variable's name, or its value is not text or a number"
-            )
+            without_value = name.partition("=")[0]  # What follows an `=` may be a secret.
+            raise UsageError(f"{quoted(without_value)} is no variable's name, or its value is not text or a number")
         variables[name] = str(setting).lower() if isinstance(setting, bool) else str(setting)
     return variables
 
@@ -130,7 +132,7 @@ _READERS: dict[str, Callable[[object], Any]] = {
     "framework": from_text,
     "version": _version,
     "image": _image,
-    "threads": threads,
+    "threads": read_threads,
     "mode": MODE,
     "env": _variables,
     "public_env": values.each(values.text),
@@ -171,7 +173,8 @@ def from_table(table: object) -> Contender:
     if contender.kind and not contender.function:
         raise UsageError("`kind` is that of a `function`. Name one, or leave it out")
     namesake = FRAMEWORK.find(contender.name.partition("=")[0])
-    # A function may wrap an engine, and take its name: no engine runs beside a function.
+    # A function with a framework's name would pass for that framework in the matrix. It may have the name of an
+    # inference engine, such as onnxruntime, since those never run in a race with a function.
     if contender.function and "name" in given and namesake and not is_engine(namesake):
         raise UsageError(f"{contender.function} may not be called {quoted(contender.name)}, as a framework is")
     return contender if "name" in given else _named(contender)
@@ -262,7 +265,7 @@ def vary(contenders: tuple[Contender, ...], setting: str, choices: tuple[Any, ..
 
 
 def check(contenders: tuple[Contender, ...]) -> None:
-    """Raise UsageError if there are too many contenders, their functions' files are too large, or two share a name."""
+    """Raise UsageError if there are too many contenders, their functions' data is too large, or two share a name."""
     if len(contenders) > MAX_CONTENDERS:
         raise UsageError(f"{len(contenders)} contenders are too many: a run may have {MAX_CONTENDERS}")
     base64_length = sum(len(text) for contender in contenders for text in contender.data.values())

@@ -1,7 +1,8 @@
 """Finds the files that travel with a user's own function, to its worker and into the stored run.
 
-They are the modules that its code imports, the files that a string in that code names, the libraries that those
-libraries need, and whatever the spec names. Comments and docstrings name nothing, and the rest of its folder stays out.
+They are the modules that its code imports, the files that a string in that code names, and whatever the spec names. If
+one of those is a shared library, the libraries that it links to go too. Comments and docstrings name nothing, and the
+rest of the function's folder stays out.
 """
 
 from __future__ import annotations
@@ -47,7 +48,7 @@ def _below(path: Path) -> Iterator[Path]:
                 yield from _below(entry)
 
 
-def _named(folder: Path, pattern: str) -> Iterator[Path]:
+def _matching(folder: Path, pattern: str) -> Iterator[Path]:
     """Yield the files that an entry of `files` stands for. A folder stands for all that it holds."""
     if (folder / pattern).exists():
         matches = [folder / pattern]
@@ -87,8 +88,8 @@ def _literal_paths(tree: ast.AST) -> Iterator[str]:
 def _libraries(folder: Path, name: str = "") -> list[Path]:
     """Return the folder's shared libraries and extension modules, or those of this name with any suffix."""
     with contextlib.suppress(OSError):
-        named = sorted(folder.glob(f"{glob.escape(name)}.*" if name else "*"))
-        return [path for path in named if _LIBRARY.search(path.name) and path.is_file()]
+        candidates = sorted(folder.glob(f"{glob.escape(name)}.*" if name else "*"))
+        return [path for path in candidates if _LIBRARY.search(path.name) and path.is_file()]
     return []
 
 
@@ -102,7 +103,8 @@ class _Search:
         self.bytes = 0
         self.modules: set[str] = set()  # the modules that are imported by their full names
         self.literals: set[str] = set()  # the strings of the code that could be paths
-        self.folders = {root}  # in which a literal may be a file's name: those of the code, and those that it names
+        # A string of the code is tried as a file's name in each Python file's folder, and in any that a string names.
+        self.folders = {root}
         self.import_roots = {root}  # The code may put a folder that it names on `sys.path`.
 
     def add(self, path: Path) -> None:
@@ -147,7 +149,7 @@ class _Search:
             if not name.isidentifier():
                 return
             for path in (folder / f"{name}.py", folder / name / "__init__.py", *_libraries(folder, name)):
-                if os.path.isfile(path):  # noqa: PTH113 (it takes a name that is too long)
+                if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
                     self.add(path)
             folder /= name
 
@@ -188,6 +190,7 @@ class _Search:
 
 
 def _require_python(file: Path) -> None:
+    """Raise UsageError if the function's own file does not parse. Its imports could then not be followed."""
     try:
         ast.parse(read_text(file))
     except _NOT_PYTHON as error:
@@ -208,7 +211,7 @@ def files_of(function: str, named: Sequence[str], folder: Path) -> Files:
         else:
             search.modules.add(file_or_module)
         for pattern in named:
-            for path in _named(folder, pattern):
+            for path in _matching(folder, pattern):
                 search.add(path)
         search.follow()
         by_name = {path.relative_to(folder).as_posix(): path for path in search.files}

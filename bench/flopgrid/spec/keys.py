@@ -77,14 +77,14 @@ class Spec:
         (), each(whole(1, 64)), LIST, "numbers of devices for scaling (default: 1, 2, 4, ... all)", "device-count"
     )
     learning_rate: float | None = key(None, number(0, 100), "X", "for training (default: each model's own)")
-    threads: int | None = None
+    threads: int | None = None  # For all contenders. If the key `threads` lists several, each contender has its own.
     tuning: bool = key(True, values.switch, "on|off", "off skips the alternatives to each plain call (default: on)")
     budget: float = key(
         90.0,
         values.duration,
         "TIME",
-        "per device. It buys rounds, and changes no cell (default: up to 90s, none of it spent on contests that are "
-        "known to be close)",
+        "per device. More time gives more precise figures for the same cases (default: up to 90s, and no more for "
+        "contenders once they are known to be close)",
     )
     # The user set the budget, so even a close pair is pursued until it is spent. Stored specs have it by this name.
     budget_named: bool = False
@@ -99,16 +99,23 @@ class Spec:
         LIST,
         "square sizes for a curve of speed against size, beside the matrix",
     )
-    # Nothing narrows the run. So beside its matrix, the roof (memory bandwidth) and a short curve get a few rounds.
+    # This is true if the user named no sizes, precisions or workloads. The run then also measures memory bandwidth, and
+    # a few smaller sizes.
     extras: bool = False
     memory_gb: float | None = key(
         None, number(0.001, 1e6), "X", "device memory to plan with (default: 90% of what is free)"
     )
     yardstick: bool = key(
-        True, values.switch, "on|off", "on a CPU, a reference product through which runs are compared (default: on)"
+        True,
+        values.switch,
+        "on|off",
+        "on a CPU, also time a fixed product, to tell a slower machine from slower software (default: on)",
     )
-    seed: int = key(0, whole(0, 2**31 - 1), "N", "of the operands and the turns (default: 0; with a function, new)")
-    # The hidden variables that a resume may read by their own names. They depend on the shell, so equality skips them.
+    seed: int = key(
+        0, whole(0, 2**31 - 1), "N", "of the operands and the order of timing (default: 0; with a function, random)"
+    )
+    # The secrets in `env` that a resume may read from variables of the same names; hidden_values.py has the rule. None
+    # means that the run did not record them. They depend on the shell, so equality skips them.
     hidden_by_name: tuple[str, ...] | None = field(default=None, compare=False)
 
     @property
@@ -161,7 +168,7 @@ _INGREDIENTS = {
     ),
     "contender": Key(contender_readers.from_tables, "", ""),
     "modes": Key(each(names.MODE), LIST, f"{_choices(names.MODE)}; one contender for each (default: auto)", "mode"),
-    "threads": Key(each(contender_readers.threads), LIST, "one contender for each (default: the allowed cores)"),
+    "threads": Key(each(contender_readers.read_threads), LIST, "one contender for each (default: the allowed cores)"),
     "shapes": Key(values.path, "FILE", "your own products: a CSV of m, n, k, a torch.profiler trace, or a BLAS log"),
     "column_major": Key(values.switch, BARE, "the CSV has a BLAS library's column-major arguments"),
     "model": Key(values.path, "FILE|NAME", "a model's config.json, its folder, or its name on Hugging Face"),

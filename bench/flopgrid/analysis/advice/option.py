@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -59,12 +60,16 @@ class Option:
 
     @cached_property
     def products_s(self) -> float:
-        return self.total(0)
+        return self._total(lambda estimate: estimate.seconds)
 
-    def total(self, end: int) -> float:
-        """Return the sum of the products' estimates (0), or of their low (1) or high (2) ends."""
+    @property
+    def products_range_s(self) -> tuple[float, float]:
+        return self._total(lambda estimate: estimate.low_s), self._total(lambda estimate: estimate.high_s)
+
+    def _total(self, seconds_of: Callable[[Estimate], float]) -> float:
+        """Return the sum of one figure of the products' estimates, each times its count."""
         pairs = zip(self.parts, self.estimates, strict=True)
-        return sum(part.count * float(estimate[end]) for part, estimate in pairs)
+        return sum(part.count * float(seconds_of(estimate)) for part, estimate in pairs)
 
     @property
     def tokens_per_s(self) -> float | None:

@@ -70,7 +70,7 @@ def _of_products(question: Question, candidate: Candidate, precision: str, task:
     option.parts = task.parts
     option.tokens = task.step.tokens if is_whole else 0
     option.seconds = option.products_s
-    option.range_s = (option.total(1), option.total(2))
+    option.range_s = option.products_range_s
     option.basis = max({estimate.basis for estimate in option.estimates}, key=BASES.index)
     option.own_error = math.log(option.range_s[1] / option.seconds)
     if not candidate.contender:  # The error of a pair is that of two devices, added in quadrature.

@@ -25,8 +25,9 @@ class OnnxRuntimeBackend(EngineBackend):
 
     name = "ONNX Runtime"
     precisions = ("fp64", "fp32", "fp16", "int8", "int4", "default")
+    # Arrays of these types are held in a wider one, whatever the precision of the product.
     wider_types = {"bfloat16": "float32", "int4": "int8"}  # noqa: RUF012
-    line = "session.run(None, inputs)"
+    line = "session.run(None, inputs)"  # Reports show this as the call that was timed.
 
     def __init__(self, config: Start) -> None:
         super().__init__(config)
@@ -51,12 +52,16 @@ class OnnxRuntimeBackend(EngineBackend):
         return partial(session.run, None)
 
     def int8_product(self, graph: Graph, a: str, b: Array) -> str:
-        """Add the product with A made unsigned and given a zero point, which is how the fast kernels take it."""
+        """Add the product with A made unsigned and given a zero point, which is how the fast kernels take it.
+
+        Flipping the top bit adds 128 to each value, and the zero point takes that off again.
+        """
         zero_point = graph.constant(np.uint8(128))
         unsigned = graph.node("BitwiseXor", graph.node("Cast", a, to=type_of(np.uint8)), zero_point)
         return graph.node("MatMulInteger", unsigned, graph.constant(b), zero_point)
 
     def int8_layer(self, graph: Graph, x: str, weights: Array, scales: Array) -> str:
+        """Add a quantised model's product of float32 values and int8 weights, and return its result's name."""
         return graph.node("DynamicQuantizeMatMul", x, graph.constant(weights), graph.constant(scales), domain=MICROSOFT)
 
 

@@ -20,7 +20,8 @@ class TorchTpuBackend(TorchBackend):
 
     name = "TorchTPU"
     precisions = ("fp32", "bf16", "fp16", "fp8", "default")
-    on_request = ()  # its eager kernels are built at a lower optimisation level, so torch.compile may gain
+    # No mode waits to be asked for. Eager kernels are built at a lower optimisation level, so torch.compile may gain.
+    on_request = ()
 
     def open(self) -> Any:
         try:
@@ -38,11 +39,14 @@ class TorchTpuBackend(TorchBackend):
         return Description(str(torch.__version__), library, torch.tpu.get_device_name())
 
     def switch(self, precision: Precision) -> str:
-        """Ask for six bf16 passes in fp32 and fp16. TorchTPU has its own version of this call, and defaults to one."""
+        """Return the statement that gives this precision its full accuracy, which `Backend.set_precision` then runs.
+
+        A TPU multiplies in bf16. By default TorchTPU makes one such pass for fp32 and fp16, and "highest" makes six.
+        """
         return 'torch.set_float32_matmul_precision("highest")' if precision.name in ("fp32", "fp16") else ""
 
     def set_precision(self, precision: Precision) -> None:
-        torch.set_float32_matmul_precision("medium")
+        torch.set_float32_matmul_precision("medium")  # This is the default, of one pass.
         Backend.set_precision(self, precision)  # TorchBackend's does nothing off a GPU.
 
     def wait(self, result: Tensor) -> None:

@@ -50,8 +50,10 @@ def prepare(backend: Backend, request: Prepare) -> Job:
     line = ""
     if request.kind == "memory":
         expected = a + b
+        # `place` returns only once its copy is complete, so one array serves for both operands.
         arguments = tuple(backend.place(_fill(host_array, period), "float32") for period in (a, b))
-        name, code = next(iter(backend.in_mode(backend.additions()).items()))
+        ways_to_add = backend.in_mode(backend.additions())
+        name, code = next(iter(ways_to_add.items()))  # The first is the fastest.
         kernel = backend.function_of(code)
         line = code.line
     elif request.kind == "to_device":
@@ -62,12 +64,12 @@ def prepare(backend: Backend, request: Prepare) -> Job:
         arguments = (backend.place(_fill(host_array, a), "float32"),)
     facts = Facts(name, line, setup_s=perf_counter() - start)
     loop = Loop(backend, kernel, [arguments])
-    loop.warm_up(compiled=True)
+    loop.warm_up(compiled=True)  # In any mode, the first call may take longer than its own work.
 
     def check() -> CheckResult:
         result = loop.result
         if request.kind != "from_device":
-            read_back(backend, result, "float32")
+            read_back(backend, result, "float32")  # This raises if its device or its type is wrong.
             result = backend.fetch(result)
         if result.shape != (request.m, request.n) or not _repeats(result, expected):
             raise WrongResultError("the data did not arrive intact")
