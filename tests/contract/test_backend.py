@@ -57,7 +57,7 @@ def test_it_describes_itself(worker, framework):
     assert started.framework.version[0].isdigit()
     assert started.framework.library
     assert started.threads == worker.plan.threads
-    assert any(name.startswith("tensorflow" if framework == "tf" else framework) for name in started.packages)
+    assert any(name.startswith(frameworks()[framework].module) for name in started.packages)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

@@ -7,7 +7,7 @@ import jax.export
 
 from flopgrid.model.precisions import PRECISIONS
 from flopgrid.worker.backends.base import Attention, Product
-from flopgrid.worker.backends.jax_backend import MODULES, attention_calls, program
+from flopgrid.worker.backends.jax_backend import MODULES, JaxBackend, attention_calls, program
 
 EXPECTED = {
     "fp64": "tensor<256x128xf64>",
@@ -32,7 +32,8 @@ def operand(rows, dtype, scaling):
     return values, jax.ShapeDtypeStruct((rows, 64 // scaling.block), jax.numpy.dtype(scaling.type))
 
 
-for name, precision in PRECISIONS.items():
+for name in JaxBackend.precisions:
+    precision = PRECISIONS[name]
     if precision.scaling and not precision.weights and jax.__version_info__ < (0, 8):
         continue
     jax.config.update("jax_enable_x64", name == "fp64")
@@ -52,4 +53,4 @@ for platform, name in itertools.product(("cuda", "tpu"), ("fp32", "bf16", "defau
     assert module.count("[HIGHEST, HIGHEST]") == (module.count("stablehlo.dot_general") if name == "fp32" else 0), (
         module
     )
-print(f"jax {jax.__version__}: lowered for CUDA in {list(PRECISIONS)}")
+print(f"jax {jax.__version__}: lowered for CUDA in {list(JaxBackend.precisions)}")

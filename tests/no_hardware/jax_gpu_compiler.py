@@ -16,7 +16,7 @@ from jax.sharding import SingleDeviceSharding
 
 from flopgrid.model.precisions import PRECISIONS
 from flopgrid.worker.backends.base import Attention, Product
-from flopgrid.worker.backends.jax_backend import MODULES, attention_calls, keeps_block_scales, program
+from flopgrid.worker.backends.jax_backend import MODULES, JaxBackend, attention_calls, keeps_block_scales, program
 
 SIDE = 4096
 # Compute capability, multiprocessors, their threads and their shared memory. From OpenXLA's
@@ -142,7 +142,8 @@ def check_attention(card):
 for card in CARDS:
     check_attention(card)
 for card, (capability, *_) in CARDS.items():
-    print(card, {name: check(card, name) for name in PRECISIONS if capability >= SINCE.get(name, 0)}, flush=True)
+    names = [name for name in JaxBackend.precisions if capability >= SINCE.get(name, 0)]
+    print(card, {name: check(card, name) for name in names}, flush=True)
 assert keeps_block_scales(PRECISIONS["nvfp4"], device("B200"))
 
 # The check can fail: cuBLAS's fp8 kernels take only NT, and a T4 has no bf16.
