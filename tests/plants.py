@@ -128,6 +128,17 @@ def _slower(backend, kernel):
     return call
 
 
+def _crawls_in_int8(backend, kernel):
+    """A kernel whose int8 is far slower than its fp32 on any machine. NumPy's own may be near the limit."""
+
+    def call(a, b):
+        if backend.type_of(a) == "int8":
+            time.sleep(0.15)
+        return kernel(a, b)
+
+    return call
+
+
 def _with_scales(change):
     """A kernel that reads other scales than its second operand's own."""
 
@@ -177,6 +188,7 @@ FAULTS = {
     "cached-late": _late(_cached(lambda a: 0)),
     "late": _late(_rewritten(_block)),
     "slower": _slower,
+    "crawls-in-int8": _crawls_in_int8,
     "sleeps": _first(lambda: time.sleep(0.03)),
     "forks-and-crashes": _first(_fork_and_crash),
     "hang": _first(lambda: time.sleep(1000)),

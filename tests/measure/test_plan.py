@@ -11,11 +11,13 @@ from flopgrid.measure.duration import estimate_s
 from flopgrid.measure.plan import plan_device
 from flopgrid.runtimes.environment import variables
 from flopgrid.spec.load import load_spec
-from helpers import flopgrid, latest, rows
+from helpers import flopgrid, latest, rows, spec_file
 from made_up import CPU, H100, ZEN3
+from plants import planted
 from simulated import Machine, moody
 
 T4 = Device("cuda", "Tesla T4", capability=7.5, cpu=ZEN3)
+SLOW_IN_INT8 = {"name": "numpy", "env": planted("crawls-in-int8")}
 
 
 def cpu(cores=2, *extensions, **fields):
@@ -72,12 +74,13 @@ def test_a_slow_kernel_keeps_a_size_that_was_named(simulate):
 
 
 def test_a_resumed_run_does_not_measure_a_shrunken_entry_again(tmp_path):
-    words = ["--runtime", "current", "--framework", "numpy", "--precision", "fp16", "--ladder", 64, "--rounds", 1]
-    flopgrid("run", *words, "--threads", 1, "--yardstick", "off", "--out", tmp_path)
-    before = latest(tmp_path)
+    words = ["--runtime", "current", "--spec", spec_file(tmp_path, SLOW_IN_INT8), "--precision", "int8", "--ladder", 64]
+    run = tmp_path / "run"
+    flopgrid("run", *words, "--rounds", 1, "--threads", 1, "--yardstick", "off", "--out", run)
+    before = latest(run)
     assert [cell["case"]["operation"]["m"] for cell in before if cell.get("matrix_size")] == [256]
-    flopgrid("run", "--resume", tmp_path)
-    assert latest(tmp_path) == before
+    flopgrid("run", "--resume", run)
+    assert latest(run) == before
 
 
 def test_more_budget_buys_more_rounds_and_is_kept_to(simulate):
@@ -142,15 +145,15 @@ def test_the_estimate_grows_with_the_work_and_with_the_budget():
 
 
 def test_a_dry_run_lists_the_cells_that_run_and_says_what_may_shrink(tmp_path):
-    words = ["run", "--runtime", "current", "--framework", "numpy", "--precision", "fp32,tf32,int8", "--rounds", 1]
-    words += ["--ladder", "64,512", "--yardstick", "off", "--threads", 1]
+    words = ["run", "--runtime", "current", "--spec", spec_file(tmp_path, SLOW_IN_INT8), "--rounds", 1]
+    words += ["--precision", "fp32,tf32,int8", "--ladder", "64,512", "--yardstick", "off", "--threads", 1]
     printed, listed = flopgrid(*words, "--dry-run").stdout, set()
     assert re.search(r"9 cells, in about \d+ s", printed)
     for size, block in re.findall(r"  matmul (\d+).*\n((?:    \w+ +numpy.*\n)+)", printed):
         for precision, gap in re.findall(r"(\w+) +numpy(?: 1t)?(?: \((\w+)\))?", block):
             listed.add((precision, size, gap or "ok"))
     assert "Sizes of matmul above 256 may shrink" in printed
-    flopgrid(*words, "--out", tmp_path)
-    measured = {(row["precision"], row["size"], row["status"]) for row in rows("cells", tmp_path)}
+    flopgrid(*words, "--out", tmp_path / "run")
+    measured = {(row["precision"], row["size"], row["status"]) for row in rows("cells", tmp_path / "run")}
     assert listed - measured == {("int8", "1024", "ok"), ("int8", "512", "ok")}
     assert measured - listed == {("int8", "256", "ok"), ("int8", "512", "too_slow")}
