@@ -48,6 +48,8 @@ class Pricing:
         self.places: dict[Machine, str] = {}  # each machine's name as a platform
         self.named_rows: set[Price] = set()  # those that were taken by their name, and need be no card
         self._first_sources = {source.machine: source for source in reversed(self.sources)}
+        self._machines_by_platform = Counter(machine.platform for machine in self._first_sources)
+        self._machines_by_device = Counter(machine.device for machine in self._first_sources)
         self.offers = Offers.of(prices)
 
         machines = list(reversed(self._first_sources))
@@ -61,7 +63,7 @@ class Pricing:
 
     def _own_name(self, machine: Machine) -> str:
         """Return the machine's --platform, with its kind of device if another machine has that platform too."""
-        sharing = sum(other.platform == machine.platform for other in self._first_sources)
+        sharing = self._machines_by_platform[machine.platform]
         return f"{machine.platform} {machine.device}" if machine.platform and sharing > 1 else machine.platform
 
     def _named(self, *names: str) -> Prices:
@@ -85,7 +87,7 @@ class Pricing:
         if rows := self._named(*hardware, *without_cores):
             return rows, rows[0].platform
 
-        is_the_only_one = sum(other.device == machine.device for other in self._first_sources) == 1
+        is_the_only_one = self._machines_by_device[machine.device] == 1
         aliases = machine.traits.aliases if machine.traits and machine.device == machine.traits.name else ()
         if is_the_only_one and (rows := self._named(machine.device, *aliases)):
             return _for_the_whole(machine, rows), rows[0].platform
