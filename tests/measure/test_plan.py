@@ -76,7 +76,7 @@ def test_a_slow_kernel_keeps_a_size_that_was_named(simulate):
 def test_a_resumed_run_does_not_measure_a_shrunken_entry_again(tmp_path):
     words = ["--runtime", "current", "--spec", spec_file(tmp_path, SLOW_IN_INT8), "--precision", "int8", "--ladder", 64]
     run = tmp_path / "run"
-    flopgrid("run", *words, "--rounds", 1, "--threads", 1, "--yardstick", "off", "--out", run)
+    flopgrid("run", *words, "--rounds", 1, "--threads", 1, "--out", run)
     before = latest(run)
     assert [cell["case"]["operation"]["m"] for cell in before if cell.get("matrix_size")] == [256]
     flopgrid("run", "--resume", run)
@@ -146,7 +146,7 @@ def test_the_estimate_grows_with_the_work_and_with_the_budget():
 
 def test_a_dry_run_lists_the_cells_that_run_and_says_what_may_shrink(tmp_path):
     words = ["run", "--runtime", "current", "--spec", spec_file(tmp_path, SLOW_IN_INT8), "--rounds", 1]
-    words += ["--precision", "fp32,tf32,int8", "--ladder", "64,512", "--yardstick", "off", "--threads", 1]
+    words += ["--precision", "fp32,tf32,int8", "--ladder", "64,512", "--threads", 1]
     printed, listed = flopgrid(*words, "--dry-run").stdout, set()
     assert re.search(r"9 cells, in about \d+ s", printed)
     for size, block in re.findall(r"  matmul (\d+).*\n((?:    \w+ +numpy.*\n)+)", printed):

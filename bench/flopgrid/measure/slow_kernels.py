@@ -22,8 +22,8 @@ from flopgrid.model.precisions import BASELINE
 from flopgrid.workloads.case import Case
 
 # Vector kernels take up to about 9 times as long as fp32. Scalar loops, and fp64 on a card with a token few units for
-# it, take 30 times as long or more. This is the geometric middle. On one thread of a CPU with narrow vectors, a
-# scalar loop can come under it, and then keeps the full size.
+# it, take 30 times as long or more. This is the geometric middle. On one thread of an AMD Zen 1, NumPy's int8
+# comes under it, and so keeps the full size.
 TIMES_SLOWER = 16
 # The machine's speed may change this many times between two turns. A ratio so near the limit is taken three times.
 _MAY_CHANGE = 1.6
